@@ -45,14 +45,15 @@ def quote(chapter: str, *names: str) -> None:
         glue(name, ast.literal_eval("".join(text)))
 
 
-def show_figure(chapter: str, name: str) -> None:
-    """Display the figure that another notebook stores under `name`."""
-    from IPython.display import Image, display
+def quote_figure(chapter: str, name: str) -> None:
+    """Glue here the figure that another notebook stores under `name`, for ``glue:figure``."""
+    import myst_nb
+    from IPython.display import Image
 
     for cell in _stored_cells(chapter):
         if cell["metadata"].get("mystnb", {}).get("figure", {}).get("name") == name:
-            display(Image(base64.b64decode(cell["outputs"][0]["data"]["image/png"])))
-            return
+            picture = Image(base64.b64decode(cell["outputs"][0]["data"]["image/png"]))
+            return myst_nb.glue(name, picture, display=False)
     raise KeyError(f"{chapter} has no figure {name!r}")
 
 

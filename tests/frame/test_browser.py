@@ -93,6 +93,14 @@ def test_the_book_has_its_two_interactive_figures():
     assert sum(text.count('class="cmbnb-interactive"') for text in texts) >= 2
 
 
+def test_the_front_page_fits_one_screen(page):
+    page.set_viewport_size({"width": 1440, "height": 900})
+    visit(page, PAGES[0])
+    expect(page.locator("figure")).to_have_count(2)
+    for figure in page.locator("figure").all():
+        expect(figure).to_be_in_viewport(ratio=1)
+
+
 def test_the_menu_opens_on_a_phone(page):
     page.set_viewport_size(PHONE)
     visit(page, PAGES[0])
