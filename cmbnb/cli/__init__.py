@@ -57,6 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
         except OSError:  # Python would try the flush again at exit, and print a second error.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return _fail("the program that was reading this output has closed the pipe")
         where = f": {error.filename}" if error.filename else ""
         cause = error.strerror or error
         return _fail(f"{cause}{where}; check the path, its permissions and the free disk space")

@@ -51,3 +51,14 @@ def test_help_imports_nothing_heavy():
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "book" in run.stdout
     assert "argparse" in run.stderr and "numpy" not in run.stderr
+
+
+def test_a_closed_pipe_is_named_in_one_line(tmp_path):
+    (tmp_path / "pk.txt").write_text("1e-5 2.1e-9\n10 2.1e-9\n")
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "cmbnb", "project", tmp_path / "pk.txt"]
+    run = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (run.returncode, run.stderr.count("\n")) == (2, 1)
+    assert "closed the pipe" in run.stderr
