@@ -42,6 +42,12 @@ def _verify(name: str, root: Path, hashes: dict[str, str]) -> None:
             raise CmbnbError(f"{root / file} is truncated or altered (wrong SHA-256); {fix}")
 
 
+def _share(path: str, action: str, store: object) -> None:
+    """Give a download its folder's permissions: pooch leaves it readable by its owner alone."""
+    if action != "fetch":
+        Path(path).chmod(Path(path).parent.stat().st_mode & 0o666)
+
+
 def fetch(name: str, *, to: str | Path | None = None) -> Path:
     """Return the folder that holds a data set, with every file's SHA-256 verified.
 
@@ -86,7 +92,7 @@ def fetch(name: str, *, to: str | Path | None = None) -> Path:
         try:
             # pooch's own test for the folder would race with a second run.
             (root / file).parent.mkdir(parents=True, exist_ok=True)
-            store.fetch(file)
+            store.fetch(file, processor=_share)
         except RequestException as error:
             raise MissingDataError(
                 f"cannot download {name} from {store.get_url(file)} ({type(error).__name__}); {fix}"

@@ -1,6 +1,7 @@
 """Downloads, against a server on this machine."""
 
 import hashlib
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -66,6 +67,16 @@ def test_a_broken_download_leaves_nothing_and_can_be_retried(server, tmp_path, f
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
     server.fault = None
     assert (fetch("vsa") / "windows/band").read_bytes() == BODY
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o077, 0o600)])
+def test_downloads_are_as_readable_as_the_users_other_files(server, tmp_path, umask, mode):
+    previous = os.umask(umask)
+    try:
+        file = fetch("vsa", to=tmp_path / "group") / "windows/band"
+    finally:
+        os.umask(previous)
+    assert file.stat().st_mode & 0o777 == mode
 
 
 def test_a_notebook_sees_no_warning():
