@@ -113,7 +113,6 @@ _LEACH_ERA: dict[str, Callable[[], Likelihood]] = {
 }
 _BUILDERS = _LEACH_ERA | {"planck2018": _planck, "act-dr6": _act, "spt3g2018": _spt}
 _PLANCK_ACT = ("planck2018", "act-dr6")
-NAMES = tuple(_BUILDERS)
 
 
 def _conflict(pair: tuple[str, str]) -> str | None:
@@ -128,7 +127,7 @@ def _conflict(pair: tuple[str, str]) -> str | None:
     return "we have no cuts that keep their fields apart, so the same sky could count twice"
 
 
-def parse_names(names: str | Sequence[str]) -> tuple[str, ...]:
+def _parse_names(names: str | Sequence[str]) -> tuple[str, ...]:
     """Return the names in their standard order, or refuse them, without reading any data."""
     text = names if isinstance(names, str) else ",".join(names)
     given = text.lower().replace(",", " ").split()
@@ -138,11 +137,12 @@ def parse_names(names: str | Sequence[str]) -> tuple[str, ...]:
             "fit it alone"
         )
     for name in given or [""]:
-        if name not in NAMES:
-            raise CmbnbError(f"unknown data {name!r}; choose from planck-sim, {', '.join(NAMES)}")
+        if name not in _BUILDERS:
+            choices = ", ".join(_BUILDERS)
+            raise CmbnbError(f"unknown data {name!r}; choose from planck-sim, {choices}")
         if given.count(name) > 1:
             raise CmbnbError(f"{name} is listed twice, so its sky would count twice; list it once")
-    ordered = tuple(name for name in NAMES if name in given)
+    ordered = tuple(name for name in _BUILDERS if name in given)
     for pair in combinations(ordered, 2):
         if reason := _conflict(pair):
             raise CmbnbError(f"{pair[0]} and {pair[1]} cannot be combined: {reason}; drop one")
@@ -151,7 +151,7 @@ def parse_names(names: str | Sequence[str]) -> tuple[str, ...]:
 
 def load(names: str | Sequence[str]) -> Likelihood:
     """Build the likelihood that `cmbnb.datasets.load` describes."""
-    ordered = parse_names(names)
+    ordered = _parse_names(names)
     if ordered == _PLANCK_ACT:
         return Combined([_planck_below_act(), _act()])
     parts = [_BUILDERS[name]() for name in ordered]

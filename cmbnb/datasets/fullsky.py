@@ -196,6 +196,3 @@ class FullSky(Likelihood):
         x -= rho * t
         x *= np.sqrt(2 / (1 - rho**2))
         return white.reshape(deltas.shape)
-
-    def _errors(self) -> object:
-        return self.experiment

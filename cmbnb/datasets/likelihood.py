@@ -18,7 +18,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 
-from cmbnb.cache import digest
 from cmbnb.errors import CmbnbError
 
 SPECTRA = ("TT", "TE", "EE")
@@ -144,17 +143,6 @@ class Likelihood(ABC):
         The map is linear, and the squared norm of its result (..., m) is the chi^2 of a small
         change. So dot products of whitened derivatives are the Fisher matrix.
         """
-
-    @abstractmethod
-    def _errors(self) -> object:
-        """Everything that sets the errors, for the fingerprint."""
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """A hash of the windows, errors and priors, but not of a simulated sky's spectra."""
-        windows = (self.windows.data, self.windows.indices, self.windows.indptr, self.lmax)
-        priors = (self._nuisance, self._correlation, self.tau_prior)
-        return digest((windows, self.lensed, priors, self._errors()))
 
 
 class BandPowers(Likelihood):
@@ -304,9 +292,6 @@ class BandPowers(Likelihood):
         slopes = np.nan_to_num((self.values + self.offsets) / (at + self.offsets), nan=1.0)
         return (deltas * slopes) @ self._whitener
 
-    def _errors(self) -> object:
-        return self.covariance, self.values + self.offsets, self.offsets
-
 
 class Combined(Likelihood):
     """Independent data sets, whose model vectors are joined in the order of `parts`.
@@ -355,6 +340,3 @@ class Combined(Likelihood):
     def whiten(self, deltas: np.ndarray, at: np.ndarray) -> np.ndarray:
         pieces = zip(self.parts, self.split(deltas), self.split(at))
         return np.concatenate([part.whiten(delta, model) for part, delta, model in pieces], axis=-1)
-
-    def _errors(self) -> object:
-        return [part.fingerprint for part in self.parts]

@@ -33,7 +33,6 @@ class Wmap1(Likelihood):
         tt_ell, te_ell = range(2, self.TT_LMAX + 1), range(2, self.TE_LMAX + 1)
         windows = select_multipoles([tt_ell, te_ell, te_ell], self.TT_LMAX)
         super().__init__("wmap1", windows, lensed=False)
-        self._tables = (tt, te, te_coupling)
         self._tt, self._noise, sky_fraction = np.array(tt)
         self._te, self._te_noise_t, self._te_noise_e = np.array(te)
         self._tt_weight = (np.array(tt_ell) + 0.5) * sky_fraction**2
@@ -61,6 +60,3 @@ class Wmap1(Likelihood):
         temperature = delta_tt * (np.sqrt(self._tt_weight) / (tt + self._noise))
         cross = (delta_te / self._te_sd(tt, te, ee)) @ self._te_whitener
         return np.concatenate([temperature, cross], axis=-1)
-
-    def _errors(self) -> object:
-        return self._tables

@@ -147,13 +147,6 @@ def test_impossible_models_have_infinite_chi2(factors):
     assert list(sky.chi2(sky.observe(np.array([model, SKY])))) == [np.inf, 0]
 
 
-def test_fingerprint_follows_the_errors_and_not_the_sky():
-    assert FullSky(SMALL, SKY).fingerprint == FullSky(SMALL, 2 * SKY).fingerprint
-    assert FullSky(LEACH_WMAP, SKY).fingerprint != FullSky(LEACH_PLANCK, SKY).fingerprint
-    wider = ingredients() | {"covariance": np.eye(6)}
-    assert BandPowers(**wider).fingerprint != BandPowers(**ingredients()).fingerprint
-
-
 @pytest.mark.parametrize("options", [{"fsky": 70}, {"lmin": 1}, {"lmax": 1}, {"channels": []}])
 def test_bad_experiments_are_refused(options):
     with pytest.raises(CmbnbError):

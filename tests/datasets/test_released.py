@@ -121,6 +121,16 @@ def test_planck_matches_planck_lite_py(planck_fit):
     assert chi2(planck, planck_fit * 1.01**2, 1.01) == pytest.approx(2 * 293.95586501795134)
 
 
+def test_our_planck_cosmology_gives_plancks_best_fit_spectra():
+    (file,) = fetch("planck2018").glob("COM_PowerSpect_*")
+    planck = load("planck2018")
+    theirs = planck.observe(read_spectra(file, skiprows=1))
+    model = cosmology.PLANCK_2018, cosmology.PLANCK_2018_POWER
+    ours = planck.observe(cosmology.spectra(*model, planck.lmax, lensed=True))
+    # CAMB has changed since 2018, but by less than Planck could tell.
+    assert np.sum(planck.whiten(ours - theirs, theirs) ** 2) < 1
+
+
 def test_act_matches_candl():
     spectra = candl_spectra("act-dr6", "ACT_DR6_TTTEEE_test_spec.txt")
     assert chi2(load("act-dr6"), spectra, 1.01, 0.95) == pytest.approx(695.5870410399649, 1e-9)
@@ -150,9 +160,8 @@ def test_planck_with_act_is_cut_and_shares_a_gain():
 def test_wmap_whitening_is_the_curvature_of_its_chi2(wmap_fit):
     real = load("wmap1")
     model = real.observe(wmap_fit)
-    tt, te, coupling = (table.copy() for table in real._tables)
-    tt[0], te[0] = wmap_fit[0, 2:901], wmap_fit[1, 2:451]
-    ideal = type(real)(tt, te, coupling)
+    ideal = load("wmap1")
+    ideal._tt, ideal._te = wmap_fit[0, 2:901], wmap_fit[1, 2:451]
     change = 1e-5 * model * np.random.default_rng(0).normal(size=model.size)
     assert np.sum(real.whiten(change, model) ** 2) == pytest.approx(
         ideal.chi2(model + change), 1e-3
