@@ -1,7 +1,5 @@
 """Read HEALPix temperature maps and masks from FITS files."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Iterator
@@ -21,6 +19,8 @@ MICROKELVIN = {"K": 1e6, "mK": 1e3, "uK": 1.0}
 # Headers are ASCII, so astropy reads a micro sign as question marks.
 _UNIT = re.compile(r"(|m|milli|u|mu|micro|\?+)k(?:elvin)?(?:cmb|thermo|thermodynamic)?")
 _FRAMES = {"G": "Galactic", "E": "ecliptic", "C": "equatorial", "Q": "equatorial"}
+# healpy raises AttributeError where a header has a number or a blank in place of text.
+_UNREADABLE = OSError, ValueError, TypeError, IndexError, EOFError, AttributeError, fits.VerifyError
 
 
 def read_sky(path: str | Path, *, unit: str | None = None, nest: bool = False) -> np.ndarray:
@@ -80,7 +80,7 @@ def _table(path: str | Path) -> Iterator[Any]:
                 yield file[1]
     except CmbnbError:
         raise
-    except (OSError, ValueError, TypeError, IndexError, EOFError, fits.VerifyError) as error:
+    except _UNREADABLE as error:
         cause = " ".join(str(error).split()).split(". ")[0].split(", ")[0].rstrip(".")
         raise CmbnbError(
             f"{path} is not a HEALPix map, or is damaged ({cause}); "
@@ -102,6 +102,9 @@ def _is_partial(header: Any) -> bool:
 
 def _column(table: Any, nest: bool) -> np.ndarray:
     nested, size = _is_nested(table.header), table.header["NAXIS2"] * table.columns[0].format.repeat
+    # healpy would take the number of pixels in a partial map for that of the whole sky.
+    if _is_partial(table.header) and not table.header.get("NSIDE"):
+        raise ValueError("it covers part of the sky but its header has no NSIDE")
     nside = int(table.header.get("NSIDE") or hp.npix2nside(size))
     if nside > MAX_NSIDE:
         raise CmbnbError(f"nside {nside} is above the limit of {MAX_NSIDE}; use healpy.ud_grade")

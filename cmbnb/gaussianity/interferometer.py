@@ -23,6 +23,7 @@ MAX_CELLS = 6000
 MAX_SAMPLES = 5_000_000
 _MAX_RESPONSE_BYTES = 1e9
 _SAMPLES_AT_ONCE = 1024
+_SAMPLES_PER_HOUR = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,18 +201,17 @@ class Instrument:
                 "give latitude and declination within 90 degrees, and at most 24 hours"
             )
 
-    def observe(self, *, cell: float, minutes: float = 6.0) -> Coverage:
-        """Sample every baseline about every `minutes`, for cells `cell` wavelengths wide."""
+    def observe(self, *, cell: float) -> Coverage:
+        """Sample every baseline about every six minutes, for cells `cell` wavelengths wide."""
         first, second = np.triu_indices(len(self.antennas), 1)
-        if not minutes > 0 or len(first) * self.hours * 60 / minutes > MAX_SAMPLES:
-            raise CmbnbError(f"sampling every {minutes} minutes exceeds {MAX_SAMPLES:,} samples")
-        steps = max(1, round(self.hours * 60 / minutes))
+        steps = max(1, round(self.hours * _SAMPLES_PER_HOUR))
+        if len(first) * steps > MAX_SAMPLES:
+            raise CmbnbError(f"the tracks exceed {MAX_SAMPLES:,} samples; use fewer antennas")
         hour_angle = np.radians(15 * self.hours) * ((np.arange(steps) + 0.5) / steps - 0.5)
         latitude, declination = np.radians([self.latitude, self.declination])
         sin_h, cos_h = np.sin(hour_angle), np.cos(hour_angle)
-        east, north = (np.asarray(self.antennas)[second] - np.asarray(self.antennas)[first]).T[
-            ..., None
-        ]
+        antennas = np.asarray(self.antennas)
+        east, north = (antennas[second] - antennas[first]).T[..., None]
         # The baseline's parts towards the celestial equator on the meridian, and towards the pole.
         equator, pole = -north * np.sin(latitude), north * np.cos(latitude)
         u = equator * sin_h + east * cos_h

@@ -34,11 +34,13 @@ def summarise(alpha: np.ndarray, curves: np.ndarray) -> Estimate:
     def at(values: np.ndarray, index: np.ndarray) -> np.ndarray:
         return np.take_along_axis(values, index[..., None], axis=-1)[..., 0]
 
+    # The peak is that of a parabola through the three highest nodes.
     top = np.clip(density.argmax(axis=-1), 1, len(fine) - 2)
     before, best, after = (at(density, top + shift) for shift in (-1, 0, 1))
     bend = np.maximum(2 * best - before - after, 1e-15 * best + 1e-300)
     peak = fine[top] + step * np.clip((after - before) / (2 * bend), -1, 1)
 
+    # The 95% contour is at the height below which the lowest nodes hold 5% of the probability.
     ranked = np.sort(density, axis=-1)
     total = ranked.sum(axis=-1)
     surplus = ranked.cumsum(axis=-1) - ranked / 2 - 0.05 * total[..., None]
@@ -57,10 +59,9 @@ def summarise(alpha: np.ndarray, curves: np.ndarray) -> Estimate:
     rise = np.abs(np.gradient(density, axis=-1)) + 1e-9 * best[..., None]
     confidence = np.sum(density * np.clip(0.5 + excess / rise, 0, 1), axis=-1) / total
     # A band without modes has a flat curve, which speaks for no value and against none.
-    peak, confidence = np.array([peak, confidence]) * (
-        ranked[..., 0] < (1 - 1e-9) * ranked[..., -1]
-    )
-    return Estimate(peak, first_crossing(density), -first_crossing(density[..., ::-1]), confidence)
+    informative = ranked[..., 0] < (1 - 1e-9) * ranked[..., -1]
+    lower, upper = first_crossing(density), -first_crossing(density[..., ::-1])
+    return Estimate(peak * informative, lower, upper, confidence * informative)
 
 
 @lru_cache(maxsize=4)

@@ -138,7 +138,12 @@ def analyse(
         return Posterior(grid, method, np.array(bands))
 
     fine = analyse(modes, data, method=method, grid=Grid())
-    _require_power_in_range(fine)
+    by_power = fine.likelihood.sum(axis=2)
+    if (beyond := by_power[:, -1] > 20 * by_power[:, -2]).any():
+        raise CmbnbError(
+            f"band {beyond.argmax() + 1} holds over {MAX_POWER:.0f} times its fiducial power; "
+            "check the data's unit, or use a spectrum nearer the truth"
+        )
     while 2 * fine.grid.alphas < _MAX_ALPHAS:
         coarse, fine = fine, analyse(modes, data, method=method, grid=fine.grid.doubled())
         if _change(coarse, fine) < 0.002:
@@ -215,12 +220,3 @@ def _change(coarse: Posterior, fine: Posterior) -> float:
     old = CubicSpline(coarse.grid.alpha, old, axis=1)(fine.grid.alpha)
     old, new = (curves / curves.sum(axis=1, keepdims=True) for curves in (old, new))
     return float(np.abs(old - new).sum(axis=1).max() / 2)
-
-
-def _require_power_in_range(posterior: Posterior) -> None:
-    by_power = posterior.likelihood.sum(axis=2)
-    for band in np.flatnonzero(by_power[:, -1] > 20 * by_power[:, -2]):
-        raise CmbnbError(
-            f"band {band + 1} holds over {MAX_POWER:.0f} times its fiducial power; "
-            "check the data's unit, or use a spectrum nearer the truth"
-        )

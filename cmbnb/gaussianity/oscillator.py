@@ -7,6 +7,7 @@ squared moduli sum to one. ``sigma0`` is the ground state's standard deviation, 
 from math import comb, factorial, isfinite, sqrt
 
 import numpy as np
+from numpy.polynomial.hermite_e import hermegauss, hermemul
 from numpy.typing import ArrayLike, NDArray
 
 from cmbnb.errors import CmbnbError
@@ -34,7 +35,7 @@ def logpdf(
     z = np.clip(np.asarray(x, dtype=float) / width, -1e150, 1e150)
     # The noisy density is a Gaussian times the mean of |series|^2 over the signal given x.
     # Gauss-Hermite quadrature is exact for that mean and, unlike eq 19, adds no negative terms.
-    nodes, weights = np.polynomial.hermite_e.hermegauss(len(alpha) if noise_sd else 1)
+    nodes, weights = hermegauss(len(alpha) if noise_sd else 1)
     total = np.full(z.shape, -np.inf)
     for node, weight in zip(nodes, weights / weights.sum(), strict=True):
         term = np.log(weight) + 2 * _log_series((sigma0 * z + noise_sd * node) / width, alpha)
@@ -138,16 +139,8 @@ def series_coefficients(alpha: ArrayLike) -> NDArray[np.float64]:
     The sum cancels badly at high order, so evaluate the density with `pdf`.
     """
     alpha = _checked(alpha)
-    result = np.zeros(2 * len(alpha) - 1)
-    states = np.flatnonzero(alpha).tolist()
-    for i in states:
-        for j in states:
-            weight = (
-                (alpha[i].conjugate() * alpha[j]).real / sqrt(factorial(i)) / sqrt(factorial(j))
-            )
-            for n in range(abs(i - j), i + j + 1, 2):
-                result[n] += weight * (product_coefficient(i, j, n) / 2 ** ((i + j - n) // 2))
-    return result
+    scaled = alpha / [sqrt(factorial(n)) for n in range(len(alpha))]
+    return hermemul(scaled.conj(), scaled).real
 
 
 def _log_series(z: NDArray, alpha: NDArray) -> NDArray[np.float64]:

@@ -139,7 +139,7 @@ class SkyTest:
     ) -> None:
         sky_checks.check_range("--nsims", nsims, sky_checks.MIN_SKIES, sky_checks.MAX_SKIES)
         sky_checks.check_range("--seed", seed, 0, 2**64 - 1)
-        keep = sky_checks.kept_by(np.asarray(keep))
+        keep = sky_checks.kept_by(keep)
         lmax, dl, noise_cl = _settings(hp.get_nside(keep), fwhm, lmax, dl, noise)
         sky_checks.check_sky_fraction(keep, lmax)
         signal = sky_spectrum.map_spectrum(dl, fwhm, hp.get_nside(keep))
@@ -152,9 +152,8 @@ class SkyTest:
         whitening = self.whitening
 
         def compute() -> dict[str, np.ndarray]:
-            return {
-                "scores": simulate_scores(whitening, self.nsims, self.seed, executor=self.executor)
-            }
+            found = simulate_scores(whitening, self.nsims, self.seed, executor=self.executor)
+            return {"scores": found}
 
         inputs = whitening.keep, whitening.signal, whitening.noise, whitening.lmax
         key = inputs, self.nsims, self.seed, hp.__version__
@@ -170,7 +169,7 @@ class SkyTest:
 
     def analyse(self, sky: np.ndarray) -> SkyResult:
         """Check the power of a RING map in uK, then test it in every band."""
-        keep = self.whitening.keep
+        sky, keep = np.ma.filled(sky, np.nan), self.whitening.keep
         if sky.shape != keep.shape or not _valid(sky[keep]).all():
             raise CmbnbError(
                 "the map has another nside than this test, or gaps where it keeps the sky; "
@@ -240,7 +239,7 @@ def analyse(
     sky = nested(sky)
     keep = _valid(sky)
     if mask is not None:
-        keep &= sky_basis.resize_mask(nested(sky_checks.kept_by(np.ma.filled(mask, 0))), sky.size)
+        keep &= sky_basis.resize_mask(nested(sky_checks.kept_by(mask)), sky.size)
     if np.count_nonzero(keep & (sky == 0)) > 0.02 * np.count_nonzero(keep):
         raise CmbnbError(
             "over 2% of the kept pixels are exactly zero, as if the map had been multiplied by "

@@ -4,8 +4,6 @@ Maps are in uK and RING order. The steps are: drop the masked pixels, fit and re
 and dipole, predict the rim of each hole from the kept pixels, whiten, and sample on a new grid.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import healpy as hp
@@ -149,8 +147,7 @@ def _rim_predictor(
     # Tabulated evenly in the root of the chord, so that the look-up needs no search.
     steps = 4000
     chords = 2 * (np.arange(steps + 2) / steps) ** 2
-    weights = (2 * np.arange(len(smooth)) + 1) * smooth / (4 * np.pi)
-    table = np.polynomial.legendre.legval(np.maximum(1 - chords**2 / 2, -1), weights)
+    table = hp.bl2beam(smooth, 2 * np.arcsin(np.minimum(chords / 2, 1)))
     # The second term stops the prediction from leaning on a smoothness that a real map may lack.
     jitter = (floor / size**2 + 1e-3 * table[0]) * np.eye(_NEIGHBOURS)
 

@@ -1,9 +1,8 @@
 """What the sky test accepts, and how far in multipole it goes. Each refusal names cause and fix."""
 
-from __future__ import annotations
-
 import healpy as hp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cmbnb.errors import CmbnbError
 from cmbnb.gaussianity import sky_spectrum
@@ -33,8 +32,9 @@ def healpix_nside(values: np.ndarray, name: str) -> int:
     return nside
 
 
-def kept_by(mask: np.ndarray) -> np.ndarray:
-    """Where a mask exceeds one half. UNSEEN and NaN count as masked."""
+def kept_by(mask: ArrayLike) -> np.ndarray:
+    """Where a mask exceeds one half. UNSEEN, NaN and masked-array pixels count as masked."""
+    mask = np.ma.filled(mask, 0)
     healpix_nside(mask, "mask")
     if np.any(mask > 1.01) or np.any((mask < -0.01) & (mask > -1e20)):
         raise CmbnbError(

@@ -1,7 +1,5 @@
 """Pictures of a sky test's result, for the command and the book."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import healpy as hp
@@ -11,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from cmbnb.gaussianity import oscillator
+from cmbnb.gaussianity.intervals import contour_levels
 from cmbnb.gaussianity.sky import BandResult, SkyResult
 from cmbnb.gaussianity.sky_posterior import grid_posterior
 from cmbnb.plotting import BLUE, GREY, ORANGE
@@ -57,8 +56,7 @@ def draw_pixels(ax: Axes, result: BandResult) -> tuple[np.ndarray, np.ndarray]:
 def draw_posterior(ax: Axes, result: BandResult, color: str = BLUE) -> None:
     """Draw the contours that hold 68% and 95% of the joint posterior."""
     posterior = grid_posterior(result.likelihood, (81, 161))
-    ordered = np.sort(posterior.weights, axis=None)
-    levels = np.interp([0.05, 0.32], np.cumsum(ordered), ordered)
+    levels = contour_levels(posterior.weights, posterior.weights, [0.95, 0.68])
     ax.contour(posterior.alphas, posterior.amplitudes, posterior.weights, levels, colors=color)
     ax.axvline(0, color=GREY, lw=0.8)
     ax.locator_params(nbins=5)

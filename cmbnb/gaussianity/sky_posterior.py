@@ -5,8 +5,6 @@ over the assumed one, whatever the alphas are. Priors are flat: the amplitude is
 alpha is real and lies within `PRIOR_LIMIT` of zero.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 from math import factorial, sqrt

@@ -1,14 +1,14 @@
 """Simulated skies, and the calibration of the test on Gaussian ones. Maps are in uK, RING order."""
 
-from __future__ import annotations
-
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from math import factorial, sqrt
 
 import healpy as hp
 import numpy as np
+from numpy.polynomial.hermite_e import herme2poly
 
 from cmbnb.gaussianity import oscillator
 from cmbnb.gaussianity.sky_basis import Whitening
@@ -17,13 +17,8 @@ from cmbnb.parallel import run_all
 _MOST_TASKS = 40
 # He_n / sqrt(n!) for n = 3 to 6, in powers of z.
 _HERMITE = np.array(
-    [
-        [0, -3, 0, 1, 0, 0, 0],
-        [3, 0, -6, 0, 1, 0, 0],
-        [0, 15, 0, -10, 0, 1, 0],
-        [-15, 0, 45, 0, -15, 0, 1],
-    ]
-) / np.sqrt([[6], [24], [120], [720]])
+    [np.pad(herme2poly([0] * n + [1]), (0, 6 - n)) / sqrt(factorial(n)) for n in range(3, 7)]
+)
 
 
 def gaussian_sky(cl: np.ndarray, nside: int, rng: np.random.Generator) -> np.ndarray:
@@ -58,7 +53,7 @@ def scores(pixels: np.ndarray) -> np.ndarray:
     """The pixels' mean square, then the mean of He_n(z) / sqrt(n!) for n = 3 to 6.
 
     z is a pixel over the rms. Each mean is proportional to the slope of ln L along alpha_n at the
-    Gaussian, and has variance 1 / N for N independent Gaussian pixels.
+    Gaussian, and has variance 1 / M for M independent Gaussian pixels.
     """
     powers = {1: pixels, 2: (square := pixels * pixels), 3: square * pixels}
     sums = [np.einsum("i,i", powers[n // 2], powers[n - n // 2]) for n in range(2, 7)]
@@ -97,14 +92,13 @@ def _score_skies(whitening: Whitening, seed: int, numbers: range) -> np.ndarray:
     white = whitening.floor > faint
     cl = whitening.smooth + (0 if white else whitening.floor)
     top = np.flatnonzero(cl > faint).max(initial=whitening.lmax)
+    pixel_sd = np.sqrt(whitening.floor) / hp.nside2resol(whitening.nside)
     result = np.full((len(numbers), len(whitening.bands), 1 + len(_HERMITE)), np.nan)
     for row, number in zip(result, numbers):
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))
         sky = gaussian_sky(cl[: top + 1], whitening.nside, rng)
         if white:
-            sky += rng.normal(
-                0, np.sqrt(whitening.floor) / hp.nside2resol(whitening.nside), sky.size
-            )
+            sky += rng.normal(0, pixel_sd, sky.size)
         if number < 250 or number % 5 == 0:
             row[:] = [scores(pixels) for pixels in whitening.pixels_by_band(sky)]
         else:

@@ -6,8 +6,6 @@ The grid cannot tell k from a wave whose phases k.e1 and k.e2 differ by whole tu
 beyond the pixel scale folds back onto larger scales.
 """
 
-from __future__ import annotations
-
 from itertools import product
 
 import healpy as hp

@@ -23,12 +23,12 @@ def test_tracks_are_baselines_seen_from_the_field():
     pole = np.array([0, np.cos(latitude), np.sin(latitude)])
     meridian, west = np.array([0, -np.sin(latitude), np.cos(latitude)]), np.array([-1, 0, 0])
     expected = []
-    for hour in np.radians([-45, -15, 15, 45]):
+    for hour in np.radians(np.arange(-59.25, 60, 1.5)):
         equator = np.cos(hour) * meridian + np.sin(hour) * west
         field = np.cos(declination) * equator + np.sin(declination) * pole
         east = np.cross(pole, field) / np.cos(declination)
         expected.append([baseline @ east, baseline @ np.cross(field, east)])
-    uv = instrument.observe(cell=9, minutes=120).uv
+    uv = instrument.observe(cell=9).uv
     np.testing.assert_allclose(uv * WAVELENGTH, expected, atol=1e-12)
 
 
@@ -126,6 +126,7 @@ def test_the_papers_spectrum():
         (lambda: replace(SMALL, antennas=np.zeros((1, 2))), "two or more rows"),
         (lambda: replace(SMALL, declination=-80).observe(cell=9), "never rises"),
         (lambda: replace(SMALL, frequency=34e9).observe(cell=9), "GHz"),
+        (lambda: replace(SMALL, antennas=vsa.spiral(300, 9)).observe(cell=9), "fewer antennas"),
         (lambda: vsa.COMPACT.observe(cell=0.1), "larger cell"),
         (lambda: Coverage(np.ones((2, 5)), 1.0, 34, 4, 9), "rows of two"),
         (lambda: Coverage(np.ones((5, 2)), np.ones(4), 34, 4, 9), "one for each sample"),

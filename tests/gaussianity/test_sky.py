@@ -199,7 +199,14 @@ def test_memory_does_not_grow_with_the_number_of_skies(coarse):
     assert peaks[1] < 1.2 * peaks[0] + 2 * result.nbytes
 
 
+def test_a_masked_array_is_cut_where_it_is_masked():
+    keep = galactic_cut(16)
+    test = SkyTest(np.ma.array(np.ones(keep.size), mask=~keep), fwhm=300, dl=DL)
+    assert np.array_equal(test.whitening.keep, keep)
+
+
 def test_a_prepared_test_refuses_another_nside_or_new_gaps(coarse):
-    for sky in np.ones(768), np.full(3072, np.nan):
+    gaps = hp.ma(np.where(np.arange(3072) < 9, hp.UNSEEN, 1.0))
+    for sky in np.ones(768), np.full(3072, np.nan), gaps:
         with pytest.raises(CmbnbError, match="another nside than this test, or gaps"):
             coarse.analyse(sky)

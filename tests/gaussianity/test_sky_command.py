@@ -156,6 +156,7 @@ def test_wrong_options_are_refused(refusal, tmp_path, text, cause):
         ("sky.fits", SKY, {"unit": "uK_RJ"}, "not a CMB temperature"),
         ("sky.fits", NESTED, {}, "pixel ordering"),
         ("sky.fits", SKY, {"header": {"ORDERING": ""}}, "no ORDERING"),
+        ("sky.fits", SKY, {"header": {"INDXSCHM": 0}}, "is damaged"),
         ("sky.fits", SKY, {"header": {"NSIDE": 8192}}, "above the limit"),
         ("sky.fits", SKY, {"header": {"NSIDE": 32}}, "3072 pixels but says nside 32"),
         ("sky.fits", np.ones(12 * 48**2), {}, "power of two"),
@@ -164,6 +165,13 @@ def test_wrong_options_are_refused(refusal, tmp_path, text, cause):
 def test_wrong_files_are_refused(refusal, name, values, options, cause):
     write(name, values, **options)
     assert cause in refusal(command())
+
+
+def test_a_partial_map_without_nside_is_refused(refusal):
+    """Its 768 pixels would pass for a whole sky of nside 8."""
+    write("sky.fits", np.where(np.arange(3072) < 768, SKY, hp.UNSEEN), partial=True)
+    fits.delval("sky.fits", "NSIDE", ext=1)
+    assert "no NSIDE" in refusal(command())
 
 
 def test_other_fits_files_are_refused(refusal, tmp_path):
