@@ -73,13 +73,30 @@ class Sensitivity:
         """The principal components of :meth:`fisher`."""
         return principal_components(self.k[self.inner], self.fisher(orthogonalise))
 
-    def covariance(self, modes: Modes, names: tuple[str, ...] | None = None) -> np.ndarray:
-        """The inverse of eq 17: the forecast covariance of ``names``, then of the amplitudes."""
+    def _joint(self, modes: Modes, names: tuple[str, ...] | None) -> tuple[np.ndarray, np.ndarray]:
+        """The derivatives by ``names`` and the amplitudes, and their Fisher matrix (eq 17)."""
         chosen = [self.names.index(name) for name in (self.names if names is None else names)]
         derivatives = np.hstack([self.others[:, chosen], self.response @ modes(self.k).T])
         joint = derivatives.T @ derivatives
         joint[: len(chosen), : len(chosen)] += self.prior[np.ix_(chosen, chosen)]
-        return np.linalg.inv(joint)
+        return derivatives, joint
+
+    def covariance(self, modes: Modes, names: tuple[str, ...] | None = None) -> np.ndarray:
+        """The inverse of eq 17: the forecast covariance of ``names``, then of the amplitudes."""
+        return np.linalg.inv(self._joint(modes, names)[1])
+
+    def linear_fit(
+        self, change: np.ndarray, modes: Modes, names: tuple[str, ...] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The amplitudes that a fit would find, to first order, and their covariance.
+
+        ``change`` is what is added to the data, in units of their errors. The parameters
+        ``names``, by default all, are fitted too and marginalised.
+        """
+        derivatives, joint = self._joint(modes, names)
+        first = len(joint) - len(modes)
+        rows = np.linalg.inv(joint)[first:]
+        return rows @ (derivatives.T @ change), rows[:, first:]
 
     def compressed(
         self, name: str, modes: Modes, power: PowerLaw, mean: np.ndarray, covariance: np.ndarray

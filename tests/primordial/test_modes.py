@@ -37,6 +37,22 @@ def test_degrading_equals_inverting_the_joint_matrix():
     )
 
 
+def test_a_linear_fit_returns_the_amplitudes_and_ignores_only_free_parameters():
+    planck = analysis.leach_sensitivity("leach-planck")
+    modes, amplitudes = planck.modes("none").first(3), np.array([0.02, -0.01, 0.03])
+    tilt = 0.03 * planck.others[:, planck.names.index("ns")]
+    change = planck.response @ (amplitudes @ modes(planck.k)) + tilt
+
+    found, covariance = planck.linear_fit(change, modes)
+    np.testing.assert_allclose(found, amplitudes, atol=1e-8)
+    degraded = planck.degraded(planck.names) @ modes(planck.k).T
+    np.testing.assert_allclose(covariance @ degraded.T @ degraded, np.eye(3), atol=1e-6)
+
+    found, covariance = planck.linear_fit(change, modes, names=())
+    assert np.abs(found - amplitudes).max() > 0.005
+    np.testing.assert_allclose(covariance, np.diag(modes.errors**2), atol=1e-12)
+
+
 def test_modes_are_orthonormal_signed_and_diagonalise_on_any_grid():
     rng = np.random.default_rng(0)
     for _ in range(10):
