@@ -57,7 +57,7 @@ def plot_amplitudes(ax: Axes, fit: Fit, **style: Any) -> None:
     ax.axhline(0, color=GREY, lw=0.8)
     style = {"fmt": "o", "color": BLUE, "zorder": 3, **style}
     ax.errorbar(numbers, fit.amplitudes, errors, **style)
-    ax.set(xlabel="mode number $a$", ylabel="amplitude $m_a$")
+    ax.set(xlabel="mode number $a$", ylabel="amplitude $m_a$", xlim=(0.4, len(numbers) + 0.6))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
@@ -70,7 +70,8 @@ def plot_reconstruction(ax: Axes, fit: Fit, **style: Any) -> None:
     ax.plot(k, curve, **style)
     seen = k[band > 0.03 * band.max()]
     ax.set_xlim(seen[0], seen[-1])
-    ax.set_ylabel(r"$\Delta\mathcal{P}/\mathcal{P}$")
+    baseline = "_0" if fit.settings["baseline"] == "scale-invariant" else ""
+    ax.set_ylabel(rf"$\Delta\mathcal{{P}}/\mathcal{{P}}{baseline}$")
     wavenumber_axis(ax)
 
 
@@ -104,3 +105,4 @@ def plot_corner(fit: Fit, names: Sequence[str], figure: Figure, **style: Any) ->
     figure.subplots_adjust(left=0.12, bottom=0.12, hspace=0.15, wspace=0.15)
     for ax in figure.axes:
         ax.tick_params(labelsize=9)
+        ax.tick_params(axis="y", labelrotation=0)  # tilted, they run into the panel below
