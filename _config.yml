@@ -45,6 +45,7 @@ sphinx:
     nb_render_markdown_format: myst
     nb_merge_streams: true
     myst_heading_anchors: 3
+    bibtex_bibfiles: [docs/references.bib]
     bibtex_reference_style: author_year_round
     bibtex_default_style: plain
     autodoc_member_order: bysource

@@ -4,7 +4,6 @@ import importlib
 import pkgutil
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from docutils import nodes
@@ -21,10 +20,6 @@ def _round_brackets() -> BracketStyle:
 class _AuthorYearRound(AuthorYearReferenceStyle):
     bracket_parenthetical: BracketStyle = field(default_factory=_round_brackets)
     bracket_textual: BracketStyle = field(default_factory=_round_brackets)
-
-
-def _find_bibliographies(app: Any, config: Any) -> None:
-    config.bibtex_bibfiles = sorted(map(str, Path(app.srcdir).glob("docs/bib/*.bib")))
 
 
 def _document_package(marker: re.Match[str]) -> str:
@@ -51,9 +46,8 @@ def _drop_folded_code(app: Any, doctree: Any, page: str) -> None:
 
 
 def setup(app: Any) -> dict[str, bool]:
-    """Cite as "Leach (2006)" from every file in ``docs/bib``, and list the API's modules."""
+    """Cite as "Leach (2006)", and list the API's modules."""
     register_plugin("sphinxcontrib.bibtex.style.referencing", "author_year_round", _AuthorYearRound)
-    app.connect("config-inited", _find_bibliographies)
     app.connect("source-read", _expand_api)
     app.connect("doctree-resolved", _drop_folded_code)
     app.set_html_assets_policy("always")  # Any page may show a title with math in its menu.

@@ -32,8 +32,8 @@ def write_contents(root, *names):
 @pytest.fixture
 def root(tmp_path, monkeypatch):
     root = tmp_path / "source"
-    for folder in "_static", "bib":
-        shutil.copytree(PROJECT / "docs" / folder, root / "docs" / folder)
+    shutil.copytree(PROJECT / "docs/_static", root / "docs/_static")
+    shutil.copy(PROJECT / "docs/references.bib", root / "docs")
     shutil.copy(PROJECT / "_config.yml", root)
     (root / "data").mkdir()
     (root / "chapters").mkdir()
