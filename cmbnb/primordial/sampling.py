@@ -140,8 +140,7 @@ def sample(
 
     def run(sampler: emcee.EnsembleSampler, steps: int) -> np.ndarray:
         nonlocal state, evaluations
-        # emcee's test of the walkers' spread is not blind to the parameters' units.
-        state = sampler.run_mcmc(state, steps, skip_initial_state_check=True)
+        state = sampler.run_mcmc(state, steps)
         evaluations += steps * walkers
         return sampler.get_chain()
 
