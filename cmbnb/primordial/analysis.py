@@ -16,7 +16,7 @@ from cmbnb.errors import CmbnbError
 from cmbnb.primordial import checks, domains, emulator, fisher, grids, kernels, products, sampling
 from cmbnb.primordial.compression import CompressedLikelihood
 from cmbnb.primordial.contraction import contract
-from cmbnb.primordial.emulator import AXES, Domain, Emulator
+from cmbnb.primordial.emulator import Domain, Emulator
 from cmbnb.primordial.fisher import Sensitivity
 from cmbnb.primordial.kernels import Theory
 from cmbnb.primordial.modes import Modes, signal_to_noise
@@ -154,6 +154,14 @@ def _likelihood(data: str | Sequence[str] | Likelihood, power: Power | None) -> 
     return names if isinstance(names, Likelihood) else datasets.load(names)
 
 
+def _sensitivity(likelihood: Likelihood) -> Sensitivity:
+    """A data set's own derivatives. Those of Leach's simulation are on his nodes."""
+    is_leach_planck = isinstance(likelihood, FullSky) and likelihood.experiment == LEACH_PLANCK
+    if is_leach_planck and not likelihood.lensed:
+        return leach_sensitivity("leach-planck")
+    return fisher.sensitivity(likelihood)
+
+
 def _require(name: str, value: object, choices: Sequence[str]) -> None:
     if value not in choices:
         raise CmbnbError(f"{name} is {value!r}; use one of {', '.join(choices)}")
@@ -225,25 +233,13 @@ def fit(
     settings = {"data": likelihood.name, "modes": int(count), "seed": int(seed)}
     settings |= {"baseline": baseline, "orthogonalise": orthogonalise, "modes_from": modes_from}
 
-    has_leach_noise = isinstance(likelihood, FullSky) and likelihood.experiment == LEACH_PLANCK
-    if products_found := products.shipped(likelihood):
-        sensitivity, contraction = products_found
-    elif has_leach_noise and not theory.lensed:
-        sensitivity, contraction = leach_sensitivity("leach-planck"), None
-    else:
-        sensitivity, contraction = fisher.sensitivity(likelihood), None
+    sensitivity, contraction = products.shipped(likelihood) or (_sensitivity(likelihood), None)
     if isinstance(modes, Modes) or count > products.MODES_COVERED[modes_from]:
         contraction = None
     if not isinstance(modes, Modes):
         modes = find_modes(sensitivity, modes_from, orthogonalise).first(count)
 
-    if contraction is not None:
-        domain = contraction.domain
-    else:
-        forecast_sd = np.sqrt(np.diag(sensitivity.covariance(modes.first(0))))[: len(AXES)]
-        domain = domains.starting_domain(theory, forecast_sd)
-        on_leach_nodes = np.array_equal(modes.k, grids.LEACH_NODES)
-        domain = domains.resolving(domain, likelihood, modes, modes.k if on_leach_nodes else None)
+    domain = contraction.domain if contraction else domains.choose(likelihood, sensitivity, modes)
     for _ in range(_MAX_ATTEMPTS):
         if contraction is None or contraction.domain != domain:
             contraction = contract(trained(theory, domain, executor), likelihood, [modes])

@@ -142,9 +142,8 @@ class CompressedLikelihood:
             departure -= 1
             data = departure @ to_data
             numbers[rows], chi = data[:, :kept] @ to_fit, data[:, :kept] @ to_chi
-            if (
-                baseline == 1
-            ):  # With ns held fixed, a tilt too is a signal for the modes to capture.
+            if baseline == 1:
+                # With ns held fixed, a tilt too is a signal for the modes to capture.
                 data += nearest[:, 1:] * tilt.astype(np.float32)
             captured[rows] = np.vecdot(data[:, baseline:kept], data[:, baseline:kept])
             lost[rows] = np.vecdot(data[:, kept:], data[:, kept:])

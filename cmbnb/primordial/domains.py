@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from cmbnb.datasets.likelihood import Likelihood
-from cmbnb.primordial import checks, fisher
+from cmbnb.primordial import checks, fisher, grids
 from cmbnb.primordial.emulator import AXES, Domain
 from cmbnb.primordial.kernels import FINE_ELL, Theory
 from cmbnb.primordial.modes import Modes
@@ -13,15 +13,23 @@ from cmbnb.primordial.posterior import PRIORS
 
 PRIOR_BOX = np.array([PRIORS[name] for name in AXES]).T
 
+_PLANCK = Domain(
+    (0.021, 0.1, 1.038, 0.01, 2.95, 0.91), (0.0243, 0.14, 1.044, 0.11, 3.17, 1.03), 3, lensed=True
+)
+_ACT = Domain(
+    (0.0205, 0.1, 1.038, 0.01, 2.95, 0.87), (0.0248, 0.14, 1.044, 0.11, 3.17, 1.05), 3, lensed=True
+)
+_SPT = Domain(
+    (0.019, 0.09, 1.035, 0.01, 2.86, 0.82), (0.0258, 0.146, 1.0455, 0.1, 3.18, 1.17), 3, lensed=True
+)
 # Fits that start from the same domain share its CAMB runs. The narrower comes first.
-_STANDARD = tuple(
-    Domain(low, high, degree, lensed)
-    for lensed, degree, low, high in [
-        (False, 3, (0.0222, 0.105, 1.047, 0.13, 2.6, 0.8), (0.0262, 0.137, 1.053, 0.215, 3.6, 1.2)),
-        (False, 4, (0.015, 0.04, 1.01, 0.01, 2.0, 0.6), (0.04, 0.24, 1.1, 0.3, 4.2, 1.5)),
-        (True, 3, (0.021, 0.1, 1.038, 0.01, 2.95, 0.91), (0.0243, 0.14, 1.044, 0.11, 3.17, 1.03)),
-        (True, 3, (0.02, 0.092, 1.036, 0.01, 2.88, 0.85), (0.0245, 0.145, 1.045, 0.1, 3.17, 1.09)),
-    ]
+_STANDARD = (
+    Domain(
+        (0.0222, 0.105, 1.047, 0.13, 2.6, 0.8), (0.0262, 0.137, 1.053, 0.215, 3.6, 1.2), 3, False
+    ),
+    Domain((0.015, 0.04, 1.01, 0.01, 2.0, 0.6), (0.04, 0.24, 1.1, 0.3, 4.2, 1.5), 4, False),
+    _PLANCK,
+    _SPT,
 )
 
 # CAMB's boost, the step in l that it gives, and how far every multipole is added; cheapest first.
@@ -47,18 +55,15 @@ def starting_domain(theory: Theory, sd: np.ndarray) -> Domain:
     return widened(replace(widest, degree=4), needed, sd) or widest
 
 
-def resolving(
-    domain: Domain, likelihood: Likelihood, modes: Modes, nodes: np.ndarray | None
-) -> Domain:
-    """The domain with the coarsest sampling in l that follows the ripples which ``modes`` make.
-
-    ``nodes`` are those of a fiducial kernel, which shows the ripples at every multipole.
-    """
+def resolving(domain: Domain, likelihood: Likelihood, modes: Modes) -> Domain:
+    """The domain with the coarsest sampling in l that follows the ripples which ``modes`` make."""
     many = len(modes) > checks.MANY_MODES
     if domain.lensed or not len(modes):
         return replace(domain, ell_boost=FINE_ELL) if many else domain
     theory = fisher.theory_for(likelihood)
-    kernel = fisher.fiducial_kernel(theory, nodes)
+    # The kernel that the modes came from, which has every multipole and is in the cache.
+    on_leach_nodes = np.array_equal(modes.k, grids.LEACH_NODES)
+    kernel = fisher.fiducial_kernel(theory, modes.k if on_leach_nodes else None)
     model = likelihood.observe(kernel.spectra(theory.power, likelihood.lmax))
     # Each mode at the amplitude at which the data, or its own forecast, would just see it.
     ripples = kernel.response @ (theory.power(kernel.k) * modes(kernel.k)).T.astype(np.float32)
@@ -74,9 +79,15 @@ def resolving(
     return domain
 
 
+def choose(likelihood: Likelihood, sensitivity: fisher.Sensitivity, modes: Modes) -> Domain:
+    """The first domain to try, from the errors that ``sensitivity`` forecasts."""
+    sd = np.sqrt(np.diag(sensitivity.covariance(modes.first(0))))[: len(AXES)]
+    return resolving(starting_domain(fisher.theory_for(likelihood), sd), likelihood, modes)
+
+
 def shipped_domain(data: str) -> Domain:
-    """The domain of a lensed data set's products. SPT alone needs the wider one."""
-    return _STANDARD[3 if data == "spt3g2018" else 2]
+    """The domain of a lensed data set's products. ACT and SPT alone need wider ones."""
+    return {"act-dr6": _ACT, "spt3g2018": _SPT}.get(data, _PLANCK)
 
 
 def widened(domain: Domain, reach: np.ndarray, sd: np.ndarray) -> Domain | None:

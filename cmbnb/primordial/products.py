@@ -74,6 +74,7 @@ def read_checks(data: str) -> dict[str, Any]:
 
 def shipped(likelihood: Likelihood) -> tuple[Sensitivity, Contraction] | None:
     """The products that were made for these very windows and errors, if any ship."""
+    # A user may name a likelihood anything, so its name is compared and never used as a path.
     for path in data_file("products").glob("*/emulator.npz"):
         if path.parent.name == folder_name(likelihood.name) and likelihood.lensed:
             made_for, sensitivity, contraction = _read(path)
