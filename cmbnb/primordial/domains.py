@@ -102,7 +102,9 @@ def widened(domain: Domain, reach: np.ndarray, sd: np.ndarray) -> Domain | None:
     # Outward in steps of a quarter of the old width, so that similar fits get the same domain.
     step = np.ptp(domain.box, axis=0) / 4
     steps = np.ceil((np.abs(needed - domain.box) + sd) / step) * cut * [[-1], [1]]
-    low, high = np.clip((domain.box + steps * step).round(6), *PRIOR_BOX).tolist()
+    box = np.clip((domain.box + steps * step).round(6), *PRIOR_BOX)
+    # A sliver left before a prior would often cost a second training.
+    low, high = np.where(cut & (np.abs(box - PRIOR_BOX) < step / 2), PRIOR_BOX, box).tolist()
     return replace(domain, low=tuple(low), high=tuple(high))
 
 

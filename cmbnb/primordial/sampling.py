@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import emcee
 import numpy as np
 
 from cmbnb.errors import CmbnbError
+from cmbnb.primordial.proposals import Mixture, fit_mixture
 
 MIN_AUTOCORRELATION_TIMES = 50
 MIN_EFFECTIVE_SAMPLES = 2000
 # The chain's size: 400 MB, of which two more copies exist while it is analysed.
 _MAX_VALUES = 50_000_000
-_TAIL_DEGREES = 20
-_PATIENCE_STEPS, _MAX_RESTARTS = 2500, 5
+_POWERS = (0.15, 0.15, 0.25, 0.4, 0.6, 1.0)
+_PATIENCE_STEPS, _MAX_RESTARTS = 1500, 6
 
 LogProbability = Callable[[np.ndarray], np.ndarray]
-Gaussian = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -34,57 +35,11 @@ class Chain:
 
     @property
     def flat(self) -> np.ndarray:
-        return self.samples.reshape(-1, self.samples.shape[2])
+        return _flat(self.samples)
 
     @property
     def effective_samples(self) -> np.ndarray:
         return self.log_probability.size / self.autocorrelation
-
-
-def _student_move(parts: list[Gaussian]) -> emcee.moves.MHMove:
-    """Independent proposals from an equal mixture of Student t's with these means and covariances.
-
-    A single one crosses a near-Gaussian posterior in one step.
-    """
-    means, roots = np.array([mean for mean, _ in parts]), np.linalg.cholesky([c for _, c in parts])
-    whiteners = np.linalg.inv(roots).transpose(0, 2, 1)
-    log_volumes = np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True)
-    size = means.shape[1]
-    degrees = _TAIL_DEGREES + size
-
-    def log_density(x: np.ndarray) -> np.ndarray:
-        radius2 = np.sum(((x - means[:, None]) @ whiteners) ** 2, axis=2)
-        each = -(degrees + size) / 2 * np.log1p(radius2 / degrees) - log_volumes
-        return np.logaddexp.reduce(each)
-
-    def propose(old: np.ndarray, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
-        stretch = np.sqrt(degrees / rng.chisquare(degrees, (len(old), 1)))
-        offsets = (stretch * rng.standard_normal(old.shape))[:, :, None]
-        part = rng.randint(len(parts), size=len(old))
-        new = means[part] + (roots[part] @ offsets)[:, :, 0]
-        return new, log_density(old) - log_density(new)
-
-    return emcee.moves.MHMove(propose)
-
-
-def _slices(samples: np.ndarray, column: int) -> list[Gaussian]:
-    """Gaussians for overlapping slices in one parameter, which follow a curved posterior.
-
-    The slices are equally wide, so the tails are proposed more than their share.
-    """
-    samples = np.unique(samples, axis=0)
-    low, high = np.quantile(samples[:, column], [0.0005, 0.9995])
-    edges = np.linspace(low, high, 10)
-    width, prior = edges[1] - edges[0], 3 * samples.shape[1]
-    parts, overall = [], np.cov(samples.T)
-    for edge in edges:
-        near = samples[np.abs(samples[:, column] - edge) < width]
-        if len(near):
-            offsets = near - near.mean(axis=0)
-            # A thinly sampled slice borrows the shape of the whole.
-            covariance = (offsets.T @ offsets + prior * overall) / (len(near) + prior)
-            parts.append((near.mean(axis=0), covariance))
-    return parts
 
 
 def _starting_points(
@@ -105,6 +60,72 @@ def _starting_points(
     raise CmbnbError("the priors allow nothing around the best fit; use fewer modes or more data")
 
 
+class _Walkers:
+    """An emcee ensemble that keeps its place when its proposal changes."""
+
+    def __init__(
+        self, log_probability: LogProbability, points: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        self.log_probability, self.rng = log_probability, rng
+        self.state, self.evaluations = emcee.State(points), 0
+
+    def restart(self, proposal: Mixture, share: float, power: float = 1.0) -> None:
+        """Begin a chain of the posterior to this ``power``, with ``proposal`` for a ``share``."""
+        moves = [(proposal.move(), share), (emcee.moves.DEMove(), 1 - share)]
+        points = self.state.coords
+        self.sampler = emcee.EnsembleSampler(
+            *points.shape, lambda x: power * self.log_probability(x), moves=moves, vectorize=True
+        )
+        random_state = np.random.RandomState(self.rng.integers(2**32)).get_state()
+        self.state = emcee.State(points, random_state=random_state)
+
+    def run(self, steps: int) -> np.ndarray:
+        """The chain, once it has been extended to ``steps``."""
+        more = steps - self.sampler.iteration
+        self.state = self.sampler.run_mcmc(self.state, more)
+        self.evaluations += more * len(self.state.coords)
+        return self.sampler.get_chain()
+
+    def explore(self, proposal: Mixture) -> np.ndarray:
+        """Rough samples of the whole posterior, from walkers that start hot and then cool.
+
+        At a low power the valleys are shallow, so walkers reach lobes that they could miss for so
+        long that the chain would look converged.
+        """
+        stages: list[np.ndarray] = []
+        for hotter, power in pairwise((1.0, *_POWERS)):
+            if stages:
+                proposal = fit_mixture(stages[-1], self.rng)
+            # It is the local steps that find new ground, so they get the larger share.
+            self.restart(proposal.scaled(hotter / power), 0.25, power)
+            stages.append(_flat(self.run(200)[60:]))
+        # The last walker may leave a small lobe as they cool, so one warm stage is kept too.
+        return np.vstack(stages[-2:])
+
+
+def _autocorrelation_times(samples: np.ndarray) -> np.ndarray:
+    """emcee's estimates, unless the scatter between walkers shows them to be far too short.
+
+    emcee subtracts each walker's own mean, so it cannot see one that stays in a lobe throughout.
+    """
+    with np.errstate(invalid="ignore"):  # A walker that never moved gives NaN.
+        within = np.nan_to_num(
+            emcee.autocorr.integrated_time(samples, tol=0), nan=len(samples) / 25
+        )
+    between = len(samples) * samples.mean(axis=0).var(axis=0) / samples.var(axis=(0, 1))
+    return np.maximum(within, between / 2)
+
+
+def _flat(samples: np.ndarray) -> np.ndarray:
+    return samples.reshape(-1, samples.shape[2])
+
+
+def _with_derived(samples: np.ndarray, derived: LogProbability) -> np.ndarray:
+    pieces = np.array_split(_flat(samples), 1 + len(samples) // 100)
+    extra = np.concatenate([derived(piece) for piece in pieces])
+    return np.dstack([samples, extra.reshape(samples.shape[:2])])
+
+
 def sample(
     log_probability: LogProbability,
     peak: np.ndarray,
@@ -120,63 +141,38 @@ def sample(
     log_probability
         Takes an array of shape (n, parameters), and returns n values.
     peak, covariance
-        A Gaussian guess at the posterior. A poor one costs time, not correctness.
+        A Gaussian guess at the posterior. If it is poor, the posterior is first explored hot.
     seed
         The same seed gives the same chain.
     derived
         One more quantity, computed like ``log_probability``, to append to the samples.
     """
-    rng = np.random.default_rng(seed)
-    walkers, evaluations = max(64, 4 * len(peak)), 0
-    state = emcee.State(_starting_points(log_probability, peak, covariance, walkers, rng))
+    rng, count = np.random.default_rng(seed), max(64, 4 * len(peak))
+    walkers = _Walkers(
+        log_probability, _starting_points(log_probability, peak, covariance, count, rng), rng
+    )
+    guess = Mixture(peak[None], covariance[None])
+    walkers.restart(guess, 0.9)
+    walkers.run(30)
+    walkers.restart(guess, 0.9)
 
-    def start(parts: list[Gaussian], share: float) -> emcee.EnsembleSampler:
-        moves = [(_student_move(parts), share), (emcee.moves.DEMove(), 1 - share)]
-        sampler = emcee.EnsembleSampler(
-            walkers, len(peak), log_probability, moves=moves, vectorize=True
-        )
-        state.random_state = np.random.RandomState(rng.integers(2**32)).get_state()
-        return sampler
-
-    def run(sampler: emcee.EnsembleSampler, steps: int) -> np.ndarray:
-        nonlocal state, evaluations
-        state = sampler.run_mcmc(state, steps)
-        evaluations += steps * walkers
-        return sampler.get_chain()
-
-    # Burn in. If the guess is poor, refit the proposal to the walkers; it is then frozen, so the
-    # chain that is kept is an ordinary Markov chain.
-    mean, share = peak, 0.9
-    run(sampler := start([(mean, covariance)], share), 30)
-    if sampler.acceptance_fraction.mean() < 0.45:
-        share = 0.6
-        for steps in (100, 200, 300):
-            seen = run(start([(mean, covariance)], share), steps)[steps // 3 :].reshape(
-                -1, len(peak)
-            )
-            mean, covariance = seen.mean(axis=0), np.cov(seen.T)
-
-    sampler, steps = start([(mean, covariance)], share), 150
-    restarts = 0
+    # A chain that is too slow becomes burn-in, and shapes the proposal of the next. No proposal
+    # changes while its chain runs, so the one that is kept is an ordinary Markov chain.
+    steps, burn_in = 150, list[np.ndarray]()
     while True:
-        samples = run(sampler, steps - sampler.iteration)
-        if derived:
-            pieces = np.array_split(samples.reshape(-1, len(peak)), 1 + steps // 100)
-            extra = np.concatenate([derived(piece) for piece in pieces])
-            samples = np.dstack([samples, extra.reshape(steps, walkers)])
-        # A walker that never moved has no autocorrelation time; the chain is then too short.
-        with np.errstate(invalid="ignore"):
-            times = np.nan_to_num(emcee.autocorr.integrated_time(samples, tol=0), nan=steps / 25)
-        needed = times.max() * max(MIN_AUTOCORRELATION_TIMES, MIN_EFFECTIVE_SAMPLES / walkers)
-        if steps >= needed:
-            return Chain(samples, sampler.get_log_prob(), times, evaluations)
+        walked = walkers.run(steps)
+        samples = _with_derived(walked, derived) if derived else walked
+        times = _autocorrelation_times(samples)
+        needed = times.max() * max(MIN_AUTOCORRELATION_TIMES, MIN_EFFECTIVE_SAMPLES / count)
+        poor_guess = not burn_in and walkers.sampler.acceptance_fraction.mean() < 0.45
+        if steps >= needed and not poor_guess:
+            return Chain(samples, walkers.sampler.get_log_prob(), times, walkers.evaluations)
         steps = int(1.25 * needed)
-        if steps > _PATIENCE_STEPS and restarts < _MAX_RESTARTS:
-            # The posterior is curved. All so far becomes burn-in, and shapes a better proposal.
-            seen = samples[::5, :, : len(peak)].reshape(-1, len(peak))
-            parts = _slices(seen, int(times[: len(peak)].argmax()))
-            sampler, steps, restarts = start(parts, 0.8), 1500, restarts + 1
-        if steps * walkers * len(peak) > _MAX_VALUES:
+        if (poor_guess or steps > _PATIENCE_STEPS) and len(burn_in) < _MAX_RESTARTS:
+            burn_in.append(_flat(walked) if burn_in else walkers.explore(guess))
+            walkers.restart(fit_mixture(np.vstack(burn_in), rng), 0.8)
+            steps = 400 * len(burn_in)
+        if steps * count * len(peak) > _MAX_VALUES:
             raise CmbnbError(
                 f"the chain would need {steps} steps or more, because these data barely "
                 "constrain the parameters; use fewer modes or more data"

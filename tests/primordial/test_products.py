@@ -8,16 +8,13 @@ from cmbnb.datasets.likelihood import BandPowers
 from cmbnb.primordial import analysis, checks, compression, features, precompute, products
 from cmbnb.primordial.emulator import model_at
 from cmbnb.primordial.fisher import theory_for
-from cmbnb.primordial.posterior import Posterior
 from cmbnb.storage import data_file
 
 
 @pytest.mark.parametrize("data", ["planck2018", "planck2018,act-dr6", "act-dr6", "spt3g2018"])
 def test_the_shipped_emulator_matches_live_camb_with_thirty_modes(data, monkeypatch):
     monkeypatch.setattr(analysis, "trained", None)  # any training would fail
-    fit = analysis.fit(data, 30 if "planck" in data else 16, check_count=0)
-    thirty = fit.sensitivity.modes().first(30)
-    posterior = Posterior(fit.posterior.likelihood, fit.posterior.contraction, thirty)
+    posterior = analysis.fit(data, 30, check_count=0).posterior
     stored = products.read_checks(data)
     points = np.array(stored["samples"][:1])
     live = checks.camb_vectors(posterior, points)

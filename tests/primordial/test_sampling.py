@@ -50,6 +50,26 @@ def test_a_helix_such_as_sliding_ripples_make():
     check(chain, [0, mean, 0], np.sqrt(variances))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_narrow_second_lobe_gets_its_share(seed):
+    """As in WMAP with eight modes, where a third of the posterior lies away from the peak."""
+    main = stats.multivariate_normal(np.zeros(6))
+    lobe = stats.multivariate_normal([8, 0, 0, 0, 0, 0], [1, 0.1, 0.1, 0.1, 1, 1])
+
+    def target(x):
+        return np.logaddexp(np.log(2) + main.logpdf(x), lobe.logpdf(x))
+
+    chain = sampling.sample(target, np.zeros(6), 0.3 * np.eye(6), seed=seed)
+    check(chain, [8 / 3, 0, 0, 0, 0, 0], np.sqrt([1 + 128 / 9, 0.7, 0.7, 0.7, 1, 1]))
+
+
+def test_one_walker_stuck_far_away_makes_the_chain_too_short():
+    samples = np.random.default_rng(0).normal(size=(500, 64, 2))
+    samples[:, 0, 0] += 6
+    stuck, free = sampling._autocorrelation_times(samples)
+    assert stuck > 500 / sampling.MIN_AUTOCORRELATION_TIMES and free == pytest.approx(1, abs=0.2)
+
+
 @pytest.mark.filterwarnings("ignore:overflow")
 def test_a_chain_that_cannot_converge_is_refused(monkeypatch):
     monkeypatch.setattr(sampling, "_MAX_RESTARTS", 0)
