@@ -7,7 +7,7 @@ from html import escape
 import numpy as np
 
 from cmbnb.errors import CmbnbError
-from cmbnb.notebook import typeset
+from cmbnb.notebook import plain_markdown, typeset
 from cmbnb.storage import data_file
 
 REPRODUCED = "reproduced"
@@ -76,7 +76,7 @@ def _find(id: str) -> Claim:
 def _describe(result: float | bool) -> str:
     if isinstance(result, bool | np.bool_):
         return "holds" if result else "fails"
-    return typeset(float(result), ".2g" if abs(result) < 1e-6 else ".4g")
+    return typeset(float(format(result, ".2g" if abs(result) < 1e-6 else ".4g")), "g")
 
 
 def badge(verdict: str) -> str:
@@ -91,18 +91,16 @@ def _display(claim: Claim, ours: str, as_printed: str = "") -> None:
     result = f' <span class="cmbnb-ours">{paper}Ours: {escape(ours)}.</span>'
     if ours in ("", "holds"):  # The verdict says it all.
         result = ""
+    source, statement = f"{PAPERS[claim.paper]}, {claim.where}", claim.statement.rstrip(".")
     html = (
         f'<div class="cmbnb-claim" id="claim-{escape(claim.id)}">{badge(claim.verdict)} '
-        f"<b>{PAPERS[claim.paper]}, {escape(claim.where)}.</b> "
-        f"{escape(claim.statement.rstrip('.'))}.{result}</div>"
+        f"<b>{escape(source)}.</b> {escape(statement)}.{result}</div>"
     )
-    # nbval compares only the plain text, so a rerun checks the verdict and not the last digits.
+    # The Markdown serves the PDF and nbval, so a rerun checks the verdict and not the last digits.
+    markdown = f"> **{source}** (*{claim.verdict}*). {plain_markdown(statement)}."
     stored = {"id": claim.id, "verdict": claim.verdict, "ours": ours, "as_printed": as_printed}
-    display(
-        {"text/html": html, "text/plain": f"{claim.id}: {claim.verdict}"},
-        metadata={"cmbnb_claim": stored},
-        raw=True,
-    )
+    data = {"text/html": html, "text/markdown": markdown}
+    display(data, metadata={"cmbnb_claim": stored}, raw=True)
 
 
 def record(

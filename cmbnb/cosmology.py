@@ -47,7 +47,11 @@ def _check_ranges(parameters: object) -> None:
 
 @dataclass(frozen=True)
 class Cosmology:
-    """A flat Lambda-CDM universe. ``H0`` is in km/s/Mpc and ``mnu`` in eV."""
+    """A flat Lambda-CDM universe.
+
+    ``ombh2`` and ``omch2`` are the densities Omega h^2 of baryons and dark matter, ``H0`` is in
+    km/s/Mpc, ``tau`` is the optical depth, and ``mnu`` the mass of one neutrino in eV.
+    """
 
     ombh2: float
     omch2: float
@@ -105,10 +109,11 @@ PLANCK_2018_POWER = PowerLaw(float(np.exp(3.0448)) * 1e-10, 0.96605)
 
 @dataclass(frozen=True)
 class Accuracy:
-    """How finely CAMB samples, as multiples of its defaults.
+    """How finely CAMB samples.
 
-    ``ell`` is its ``lSampleBoost`` (from 50 on, every multipole), ``k`` its ``IntkAccuracyBoost``,
-    ``source_k`` its ``SourcekAccuracyBoost`` and ``lensing`` its ``lens_potential_accuracy``.
+    ``ell`` is its ``lSampleBoost`` (from 50 on, every multipole), ``k`` its ``IntkAccuracyBoost``
+    and ``source_k`` its ``SourcekAccuracyBoost``, each a multiple of its default sampling.
+    ``lensing`` is its ``lens_potential_accuracy``, where 0 means linear theory.
     ``all_angles`` is its ``AccurateBB``: without it, CAMB lenses correlations only out to 5.6
     degrees, and so misses the lensing of ripples in C_l with periods below about 60.
     """
@@ -144,7 +149,7 @@ class Transfer:
 
     @property
     def dlnk(self) -> np.ndarray:
-        """CAMB's own quadrature weights: the trapezoid rule in k, divided by k."""
+        """CAMB's own quadrature weights, which are the trapezoid rule in k, divided by k."""
         steps = np.diff(self.k, prepend=self.k[0], append=self.k[-1])
         return (steps[:-1] + steps[1:]) / (2 * self.k)
 

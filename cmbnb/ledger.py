@@ -9,7 +9,7 @@ from html import escape
 from pathlib import Path
 
 from cmbnb import claims
-from cmbnb.notebook import table, typeset
+from cmbnb.notebook import plain_markdown, table, typeset
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,7 @@ def _html(claim: claims.Claim, record: Record | None) -> str:
 def _markdown(claim: claims.Claim, record: Record | None) -> str:
     facts = [f"{label}: {text}" for label, text in _facts(claim, record)]
     text = " ".join(f"{s.rstrip('.')}." for s in [claim.statement, claim.note, *facts] if s)
-    literal = re.sub(r"([!-/:-@[-`{-~])", r"\\\1", text)
-    return f"- **{claim.where}** (*{claim.verdict}*). {literal}"
+    return f"- **{claim.where}** (*{claim.verdict}*). {plain_markdown(text)}"
 
 
 def _place(claim: claims.Claim) -> str:

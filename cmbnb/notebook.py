@@ -1,13 +1,15 @@
 """Put computed numbers into a chapter's prose and tables."""
 
 import ast
-import base64
 import json
 import re
 from collections.abc import Iterable, Sequence
+from html import escape
 from pathlib import Path
 from typing import Any
 
+# Under this prefix MyST-NB keeps an output for quoting, and does not show it.
+_HIDDEN = "application/papermill.record/"
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -16,16 +18,25 @@ def typeset(value: object, fmt: str = "") -> str:
     text = format(value, fmt)
     if isinstance(value, str):
         return text
-    text = re.sub(r"e([+-]\d+)$", lambda m: " × 10" + str(int(m[1])).translate(_SUPERSCRIPTS), text)
+    if power := re.search(r"e([+-]\d+)$", text):
+        exponent = str(int(power[1])).translate(_SUPERSCRIPTS)
+        text = f"{text[: power.start()]}\N{NO-BREAK SPACE}×\N{NO-BREAK SPACE}10{exponent}"
     # A value that rounds to zero must not show the sign of its rounding noise.
     return re.sub(r"^-(?=[0.]+%?$)", "", text).replace("-", "−")
 
 
+def _store(name: str, mime: str, content: str, shown: str) -> None:
+    """Glue an output. Jupyter cannot fill it into the prose, so there it shows as `shown`."""
+    from IPython.display import display
+
+    data = {_HIDDEN + mime: content, "text/html": f"<code>{escape(name)}</code> {escape(shown)}"}
+    display(data, metadata={"scrapbook": {"name": name, "mime_prefix": _HIDDEN}}, raw=True)
+
+
 def glue(name: str, value: object, fmt: str = "") -> None:
     """Store `value`, formatted with `fmt`, for the page's ``glue:text`` role to quote by `name`."""
-    import myst_nb
-
-    myst_nb.glue(name, typeset(value, fmt), display=False)
+    text = typeset(value, fmt)
+    _store(name, "text/plain", repr(text), text)  # unquoted, MyST-NB would read 0.50 as 0.5
 
 
 def _stored_cells(chapter: str) -> list[dict[str, Any]]:
@@ -35,25 +46,16 @@ def _stored_cells(chapter: str) -> list[dict[str, Any]]:
 def quote(chapter: str, *names: str) -> None:
     """Glue here the values that another notebook glued, as its outputs hold them."""
     outputs = (output for cell in _stored_cells(chapter) for output in cell.get("outputs", []))
-    stored = {
-        o["metadata"]["scrapbook"]["name"]: o
-        for o in outputs
-        if "scrapbook" in o.get("metadata", {})
-    }
+    stored = {o.get("metadata", {}).get("scrapbook", {}).get("name"): o for o in outputs}
     for name in names:
-        (text,) = stored[name]["data"].values()
-        glue(name, ast.literal_eval("".join(text)))
+        glue(name, ast.literal_eval("".join(stored[name]["data"][_HIDDEN + "text/plain"])))
 
 
 def quote_figure(chapter: str, name: str) -> None:
     """Glue here the figure that another notebook stores under `name`, for ``glue:figure``."""
-    import myst_nb
-    from IPython.display import Image
-
     for cell in _stored_cells(chapter):
         if cell["metadata"].get("mystnb", {}).get("figure", {}).get("name") == name:
-            picture = Image(base64.b64decode(cell["outputs"][0]["data"]["image/png"]))
-            return myst_nb.glue(name, picture, display=False)
+            return _store(name, "image/png", cell["outputs"][0]["data"]["image/png"], chapter)
     raise KeyError(f"{chapter} has no figure {name!r}")
 
 
@@ -66,3 +68,8 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
         raise ValueError(f"every row needs {len(header)} cells, as the header has")
     cells = ([str(cell).replace("|", r"\|") for cell in line] for line in lines)
     display(Markdown("\n".join(f"| {' | '.join(line)} |" for line in cells)))
+
+
+def plain_markdown(text: str) -> str:
+    """Escape `text`, so that Markdown shows it as it is."""
+    return re.sub(r"([!-/:-@[-`{-~])", r"\\\1", text)

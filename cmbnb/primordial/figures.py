@@ -16,7 +16,7 @@ from cmbnb.primordial.fisher import Sensitivity
 
 K_LABEL = r"$k$ [Mpc$^{-1}$]"
 PEAK_WAVENUMBERS = np.pi * np.arange(1, 7) / 143.0
-"""The waves of TT's acoustic peaks, in 1/Mpc: whole half-waves fit in the sound horizon."""
+"""The waves of TT's acoustic peaks, in 1/Mpc. Whole half-waves fit in the sound horizon."""
 
 _LATEX = {
     "ombh2": r"\Omega_B h^2",

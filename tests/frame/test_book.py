@@ -63,6 +63,16 @@ def test_build_and_rebuild(root, tmp_path):
     assert "stored output" in (out / "chapters/one.html").read_text()
 
 
+def test_a_glued_number_shows_in_jupyter_and_only_in_the_prose_of_the_page(root, tmp_path):
+    code = "from cmbnb.notebook import glue; glue('half', 1 / 2, '.2f')"
+    write_chapter(root, "one", code, prose="It is {glue:text}`half`.")
+    book.build(tmp_path / "out", root=root)
+    page = (tmp_path / "out/chapters/one.html").read_text()
+    assert page.count("0.50<") == 1 and '"pasted-text">0.50<' in page
+    executed = nbformat.read(tmp_path / "out/_sources/chapters/one.ipynb", 4)
+    assert executed.cells[1].outputs[0].data["text/html"] == "<code>half</code> 0.50"
+
+
 def test_a_failing_cell_fails_the_build(root, tmp_path):
     write_chapter(root, "one", "1 / 0")
     with pytest.raises(CmbnbError, match=r"one\.ipynb failed in cell 2: ZeroDivisionError"):

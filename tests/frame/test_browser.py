@@ -101,6 +101,11 @@ def test_the_front_page_fits_one_screen(page):
         expect(figure).to_be_in_viewport(ratio=1)
 
 
+def test_no_docstring_is_misread_as_a_type():
+    """Sphinx takes what comes before a colon in an attribute's first line for its type."""
+    assert ">Type<" not in (SITE / "docs/api.html").read_text(encoding="utf-8")
+
+
 def test_the_menu_opens_on_a_phone(page):
     page.set_viewport_size(PHONE)
     visit(page, PAGES[0])

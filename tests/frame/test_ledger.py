@@ -78,7 +78,8 @@ def test_records_travel_from_a_chapter_to_the_page(shown, tmp_path):
         nbformat.write(v4.new_notebook(cells=cells), tmp_path / "one.ipynb")
 
     claims.record("number", 2.04)
-    assert shown[0].data["text/plain"] == "number: reproduced"
+    assert "(*reproduced*)" in shown[0].data["text/markdown"]
+    assert "2.04" not in shown[0].data["text/markdown"]
     assert 'id="claim-number"' in shown[0].data["text/html"]
     save_chapter()
     assert ledger.problems(tmp_path) == ["statement has 0 records"]
@@ -98,6 +99,7 @@ def test_records_travel_from_a_chapter_to_the_page(shown, tmp_path):
 
 def test_numbers_and_tables(shown):
     cases = [(-1.26e-5, ".1e"), (-1e-17, ".2f"), (-0.5, ".1f"), (1200, ",d"), ("a-1e-05", "")]
-    assert [typeset(*case) for case in cases] == ["−1.3 × 10⁻⁵", "0.00", "−0.5", "1,200", "a-1e-05"]
+    expected = ["−1.3\u00a0×\u00a010⁻⁵", "0.00", "−0.5", "1,200", "a-1e-05"]
+    assert [typeset(*case) for case in cases] == expected
     table(["$|x|$", "n"], [["a", 1]])
     assert shown[0].data["text/markdown"] == "| $\\|x\\|$ | n |\n| --- | --- |\n| a | 1 |"
