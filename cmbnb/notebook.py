@@ -25,18 +25,18 @@ def typeset(value: object, fmt: str = "") -> str:
     return re.sub(r"^-(?=[0.]+%?$)", "", text).replace("-", "−")
 
 
-def _store(name: str, mime: str, content: str, shown: str) -> None:
-    """Glue an output. Jupyter cannot fill it into the prose, so there it shows as `shown`."""
+def _store(name: str, data: dict[str, str]) -> None:
     from IPython.display import display
 
-    data = {_HIDDEN + mime: content, "text/html": f"<code>{escape(name)}</code> {escape(shown)}"}
     display(data, metadata={"scrapbook": {"name": name, "mime_prefix": _HIDDEN}}, raw=True)
 
 
 def glue(name: str, value: object, fmt: str = "") -> None:
     """Store `value`, formatted with `fmt`, for the page's ``glue:text`` role to quote by `name`."""
     text = typeset(value, fmt)
-    _store(name, "text/plain", repr(text), text)  # unquoted, MyST-NB would read 0.50 as 0.5
+    # Unquoted, MyST-NB would read 0.50 as 0.5. The HTML is for Jupyter, which fills in no prose.
+    shown = f"<code>{escape(name)}</code> {escape(text)}"
+    _store(name, {_HIDDEN + "text/plain": repr(text), "text/html": shown})
 
 
 def _stored_cells(chapter: str) -> list[dict[str, Any]]:
@@ -55,7 +55,7 @@ def quote_figure(chapter: str, name: str) -> None:
     """Glue here the figure that another notebook stores under `name`, for ``glue:figure``."""
     for cell in _stored_cells(chapter):
         if cell["metadata"].get("mystnb", {}).get("figure", {}).get("name") == name:
-            return _store(name, "image/png", cell["outputs"][0]["data"]["image/png"], chapter)
+            return _store(name, {_HIDDEN + "image/png": cell["outputs"][0]["data"]["image/png"]})
     raise KeyError(f"{chapter} has no figure {name!r}")
 
 
