@@ -40,9 +40,10 @@ pin:  ## remake requirements.txt from pyproject.toml; needs uv
 	uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command 'make pin' -o requirements.txt
 
+# The stamp is a copy, so that a checkout which only touches the pins needs no network.
 $(READY): requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "cmbnb needs Python 3.11 or newer: make PYTHON=/path/to/python3.11" >&2; exit 2; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q --disable-pip-version-check -r requirements.txt -e .
-	touch $@
+	cmp -s $< $@ || $(BIN)/python -m pip install -q --disable-pip-version-check -r $< -e .
+	cp $< $@
