@@ -56,6 +56,7 @@ sphinx:
     default_role: code
     toc_object_entries: false
     napoleon_custom_sections: [[Attributes, params_style]]
+    napoleon_use_param: false
     napoleon_use_rtype: false
     # Only full cmbnb names must resolve: other packages' inventories would need the network.
     nitpick_ignore_regex: [["py:.*", "(?!cmbnb\\.).*"]]
@@ -64,7 +65,12 @@ sphinx:
       papersize: a4paper
       extraclassoptions: oneside
       printindex: ""
-      preamble: | # Subscript letters that FreeSerif lacks
+      fncychap: ""
+      preamble: |
+        % The bibliography's page has its own heading.
+        \renewenvironment{sphinxthebibliography}[1]
+          {\renewcommand{\chapter}[2]{}\begin{thebibliography}{#1}}{\end{thebibliography}}
+        % Subscript letters that FreeSerif lacks
         \usepackage{newunicodechar}
         \newunicodechar{ₖ}{\textsubscript{k}}
         \newunicodechar{ₗ}{\textsubscript{l}}

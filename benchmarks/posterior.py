@@ -134,7 +134,8 @@ def run() -> list[dict]:
         cold = time.perf_counter() - start
 
         def from_disk() -> None:
-            analysis.forget()
+            analysis._trained.clear()
+            analysis.leach_sensitivity.cache_clear()
             analysis.fit("planck-sim", 16, **OPTIONS)
 
         warm = best_time(from_disk, repeat=3)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from docutils import nodes
+from sphinx import addnodes
 from sphinxcontrib.bibtex.plugin import register_plugin
 from sphinxcontrib.bibtex.style.referencing import BracketStyle
 from sphinxcontrib.bibtex.style.referencing.author_year import AuthorYearReferenceStyle
@@ -45,10 +46,18 @@ def _drop_folded_code(app: Any, doctree: Any, page: str) -> None:
                 node.parent.remove(node)
 
 
+def _drop_long_values(app: Any, doctree: Any, page: str) -> None:
+    """The API gives each constant's value, which for an array could fill a page."""
+    for node in list(doctree.findall(addnodes.desc_annotation)):
+        if len(node.astext()) > 80:
+            node.parent.remove(node)
+
+
 def setup(app: Any) -> dict[str, bool]:
     """Cite as "Leach (2006)", and list the API's modules."""
     register_plugin("sphinxcontrib.bibtex.style.referencing", "author_year_round", _AuthorYearRound)
     app.connect("source-read", _expand_api)
     app.connect("doctree-resolved", _drop_folded_code)
+    app.connect("doctree-resolved", _drop_long_values)
     app.set_html_assets_policy("always")  # Any page may show a title with math in its menu.
     return {"parallel_read_safe": True}

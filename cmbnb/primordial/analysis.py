@@ -130,12 +130,6 @@ def trained(theory: Theory, domain: Domain, executor: Executor | None = None) ->
     return _trained[theory, domain]
 
 
-def forget() -> None:
-    """Free the few hundred megabytes that fits keep in memory. The disk cache stays."""
-    _trained.clear()
-    leach_sensitivity.cache_clear()
-
-
 def sample(posterior: Posterior, peak: Peak, seed: int) -> sampling.Chain:
     """A converged chain of the posterior's parameters, with H0 as its last column."""
     return sampling.sample(
