@@ -40,6 +40,21 @@ def band_powers(spectra: list[int], edges: np.ndarray) -> object:
     )
 
 
+def weak_bands() -> object:
+    """The example of docs/data.md, whose posterior is far wider than the usual domains."""
+    from cmbnb.cosmology import PLANCK_2018, PLANCK_2018_POWER, spectra
+    from cmbnb.datasets.likelihood import BandPowers, Nuisance
+
+    windows = np.zeros((30, 3, 1550))
+    windows[:, 0, 50:] = np.repeat(np.eye(30), 50, axis=1) / 50
+    sky = spectra(PLANCK_2018, PLANCK_2018_POWER, 1549, lensed=True)
+    values, gain = np.einsum("bxl,xl->b", windows, sky), Nuisance("gain", 1, 0.01, exponent=-2)
+    covariance = np.diag((0.02 * values) ** 2)
+    return BandPowers(
+        "mine", values, covariance, windows, nuisance=[gain], tau_prior=(0.0544, 0.0073)
+    )
+
+
 def top_hats(count: int) -> object:
     from cmbnb.primordial import Modes
 
@@ -65,6 +80,7 @@ CALLS = {
         band_powers([0], np.arange(100, 1901, 25)),
         6,
     ),
+    "30 lensed bands of TT with errors of 2%, 4 modes": lambda: (weak_bands(), 4),
     "`planck2018`, 12 sine waves of your own": lambda: ("planck2018", waves(12)),
     "`planck2018`, 8 top hats of your own": lambda: ("planck2018", top_hats(8)),
 }

@@ -193,6 +193,7 @@ class FullSky(Likelihood):
         self._modes = experiment.fsky * (2 * np.array(ell) + 1)
         truth = self.observe(true_spectra).reshape(3, -1)
         self._table = np.vstack([truth, *self._units(truth), self._modes])
+        self._single_table = self._table.astype(np.float32)
 
     def _units(self, spectra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the factors that scale T and E to unit variance, and their correlation.
@@ -210,7 +211,8 @@ class FullSky(Likelihood):
         if vectors.shape[-1] != self.windows.shape[0]:
             raise CmbnbError(f"{self.name} needs model vectors of length {self.windows.shape[0]}")
         models = np.ascontiguousarray(vectors).reshape(-1, vectors.shape[-1])
-        return wishart_chi2(models, self._table).reshape(vectors.shape[:-1])
+        rounded = self._single_table if models.dtype == np.float32 else self._table
+        return wishart_chi2(models, self._table, rounded).reshape(vectors.shape[:-1])
 
     def whiten(self, deltas: np.ndarray, at: np.ndarray) -> np.ndarray:
         # With C = L L^T, chi^2 is half the modes times the squared entries of L^-1 dC L^-T.

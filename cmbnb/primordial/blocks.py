@@ -3,13 +3,14 @@
 Over a short stretch of multipoles, all the patterns of an emulator are made of a few curves.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from cmbnb.jit import cached_njit
 
-_WIDTH = 64
+_WIDTH, _LINE_BYTES = 64, 64
 # Curves are added this many at a time, which the compiler then does in registers.
 _GROUP = 6
 # Some ten times the rounding of the single-precision matrix itself.
@@ -24,33 +25,78 @@ def _expand(
     centre: np.ndarray,
     scales: np.ndarray,
 ) -> np.ndarray:
-    result = np.empty((len(weights), len(centre)), np.float32)
-    for row in range(len(weights)):
-        out, scale = result[row], scales[row]
-        for i in range(len(centre)):
-            out[i] = scale * centre[i]
-    # Unsigned indices spare the test for negative ones, which would also prevent SIMD.
+    """Add up the curves, by ``weights`` that have a column for each row of the result."""
+    result = np.empty((len(scales), len(centre)), np.float32)
     start = 0
     for block, end in enumerate(ends):
+        # Unsigned indices spare the test for negative ones, which would also prevent SIMD.
         first, width = np.uint64(block * _WIDTH), min(_WIDTH, len(centre) - block * _WIDTH)
         for group in range(start, end, _GROUP):
-            for row in range(len(weights)):
-                scale = scales[row]
-                w0, w1, w2 = weights[row, group], weights[row, group + 1], weights[row, group + 2]
-                w3, w4 = weights[row, group + 3], weights[row, group + 4]
-                w5 = weights[row, group + 5]
+            for row, scale in enumerate(scales):
+                w0, w1, w2 = weights[group, row], weights[group + 1, row], weights[group + 2, row]
+                w3, w4 = weights[group + 3, row], weights[group + 4, row]
+                w5 = weights[group + 5, row]
                 for i in range(np.uint64(0), np.uint64(width)):
                     total = w0 * curves[group, i] + w1 * curves[group + 1, i]
                     total += w2 * curves[group + 2, i] + w3 * curves[group + 3, i]
                     total += w4 * curves[group + 4, i] + w5 * curves[group + 5, i]
-                    result[row, first + i] += scale * total
+                    so_far = scale * centre[first + i] if group == start else result[row, first + i]
+                    result[row, first + i] = so_far + scale * total
         start = end
     return result
 
 
+def simplified(
+    matrix: np.ndarray, whiten: Callable[[np.ndarray], np.ndarray], allowance: float
+) -> np.ndarray:
+    """The matrix with as few groups of curves in each block as the ``allowance`` permits.
+
+    That is the sum of squares of all that is dropped, once ``whiten`` has been applied to it, plus
+    the same in units of each column's size. WMAP's covariance needs EE, which it does not measure.
+    """
+    result, starts = np.empty_like(matrix), range(0, matrix.shape[1], _WIDTH)
+    for start in starts:
+        columns = slice(start, start + _WIDTH)
+        mixtures, curves = _factors(matrix[:, columns])
+        alone = np.zeros((len(curves), matrix.shape[1]))
+        alone[:, columns] = curves
+        white = np.hstack([whiten(alone), curves / _column_sizes(matrix[:, columns])])
+        costs, axes = np.linalg.eigh(mixtures @ (white @ white.T) @ mixtures.T)
+        needed = int(np.sum(np.cumsum(costs) > allowance / len(starts)))
+        kept = axes[:, ::-1][:, : _whole_groups(needed)]
+        result[:, columns] = kept @ (kept.T @ matrix[:, columns])
+    return result
+
+
+def _whole_groups(count: int) -> int:
+    return max(count + -count % _GROUP, _GROUP)
+
+
+def _column_sizes(block: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(block, axis=0).clip(1e-100)
+
+
+def _factors(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The block as mixtures times whole groups of curves."""
+    sizes = _column_sizes(block)  # So that a faint spectrum keeps its digits.
+    left, values, right = np.linalg.svd(block / sizes, False)
+    kept = values > _LEAST_SINGULAR_VALUE * values[0]
+    spare = (0, _whole_groups(kept.sum()) - kept.sum())
+    mixtures, curves = left[:, kept] * values[kept], right[kept] * sizes
+    return np.pad(mixtures, ((0, 0), spare)), np.pad(curves, (spare, (0, 0)))
+
+
+def _aligned(values: np.ndarray) -> np.ndarray:
+    """A single-precision copy that starts on a cache line, and so is read 1.5 times as fast."""
+    room = np.empty(values.size + _LINE_BYTES, np.float32)
+    copy = room[-room.ctypes.data % _LINE_BYTES // room.itemsize :][: values.size]
+    copy[:] = values.ravel()
+    return copy.reshape(values.shape)
+
+
 @dataclass(frozen=True)
 class Blocks:
-    """Each block of 64 columns is some columns of ``encoder`` times as many rows of ``curves``.
+    """Each block of 64 columns is a product of some rows of ``encoder`` and as many of ``curves``.
 
     ``ends`` says where those of each block end.
     """
@@ -62,20 +108,13 @@ class Blocks:
     @classmethod
     def of(cls, matrix: np.ndarray) -> "Blocks":
         padded = np.pad(matrix.astype(float), ((0, 0), (0, -matrix.shape[1] % _WIDTH)))
-        encoders, curves = [], []
-        for block in np.hsplit(padded, padded.shape[1] // _WIDTH):
-            sizes = np.linalg.norm(block, axis=0)  # So that a faint spectrum keeps its digits.
-            left, values, right = np.linalg.svd(block / np.where(sizes, sizes, 1), False)
-            kept = values > _LEAST_SINGULAR_VALUE * values[0]
-            spare = (0, -kept.sum() % _GROUP)
-            encoders.append(np.pad(left[:, kept] * values[kept], ((0, 0), spare)))
-            curves.append(np.pad(right[kept] * sizes, (spare, (0, 0))))
+        mixtures, curves = zip(*map(_factors, np.hsplit(padded, padded.shape[1] // _WIDTH)))
         return cls(
-            np.hstack(encoders, dtype=np.float32),
-            np.vstack(curves, dtype=np.float32),
+            np.hstack(mixtures, dtype=np.float32).T.copy(),
+            _aligned(np.vstack(curves)),
             np.cumsum([len(block) for block in curves]),
         )
 
     def apply(self, rows: np.ndarray, centre: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """``scales[:, None] * (centre + rows @ matrix)``, all in single precision."""
-        return _expand(rows @ self.encoder, self.curves, self.ends, centre, scales)
+        return _expand(self.encoder @ rows.T, self.curves, self.ends, centre, scales)

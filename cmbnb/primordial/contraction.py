@@ -9,100 +9,44 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from cmbnb import cache, cosmology
-from cmbnb.cosmology import MAX_ELL, PIVOT
+from cmbnb.cosmology import PIVOT
 from cmbnb.datasets.likelihood import Likelihood
 from cmbnb.formatting import Brief
 from cmbnb.jit import cached_njit
+from cmbnb.primordial import blocks, grids, kernels, lensing, parameters, shapes
 from cmbnb.primordial import emulator as emulation
-from cmbnb.primordial import grids, kernels, lensing, parameters
 from cmbnb.primordial import theory as theories
 from cmbnb.primordial.blocks import Blocks
 from cmbnb.primordial.emulator import LN_DISTANCE, LN_H0, Domain, Emulator
 from cmbnb.primordial.modes import Modes
 from cmbnb.primordial.parameters import LOG_A, NS, TAU, power_at
+from cmbnb.primordial.shapes import Ansatz, departures
 from cmbnb.primordial.theory import observe, probe_vectors, theory_for
 
 # The chi^2 that each of the three truncations may cost, on average over the trial spectra.
 _ALLOWANCE = 1e-3
 _TRIAL_SIGNAL_TO_NOISE = 6.0
 _MOST_BAND_POWERS = 1500
-# In ln k. The nodes of the emulator are never closer than 0.005.
-_FINEST_STEP = 0.003
-# Unsigned indices spare numba its test for negative ones.
-_ONE = np.uint64(1)
-
-
-@cached_njit(fastmath=True)
-def _shapes(
-    ln_nodes: np.ndarray,
-    stretch: np.ndarray,
-    tilt: np.ndarray,
-    ln_k: np.ndarray,
-    factor: np.ndarray,
-) -> np.ndarray:
-    """(k / k0)^tilt times ``factor``, tabulated at ``ln_k``, on nodes shifted by ``stretch``."""
-    count = len(ln_nodes)
-    shapes, sampled, blur = np.empty((len(stretch), count)), np.empty(count + 2), np.empty(count)
-    inverse_step = 1 / (ln_k[1:] - ln_k[:-1])
-    steps = np.append(ln_nodes[1:] - ln_nodes[:-1], 0.0)
-    for row in range(len(stretch)):
-        below, values = np.uint64(0), factor[row]
-        power_law = np.exp(tilt[row] * (ln_nodes[0] - stretch[row] - np.log(PIVOT)))
-        for node in range(count):
-            x = min(max(ln_nodes[node] - stretch[row], ln_k[0]), ln_k[-1])
-            while ln_k[below + _ONE] < x:
-                below += _ONE
-            fraction = (x - ln_k[below]) * inverse_step[below]
-            sampled[node + 1] = values[below] + fraction * (values[below + _ONE] - values[below])
-            blur[node] = fraction * (1 - fraction) / 2
-            shapes[row, node] = power_law
-            # Steps are so small that four terms give the exponential, at a fraction of its cost.
-            e = tilt[row] * steps[node]
-            power_law *= 1 + e * (1 + e * (0.5 + e / 6))
-        # Joining the samples by straight lines would smooth the modes a second time: undo that.
-        sampled[0], sampled[-1] = sampled[1], sampled[-2]
-        for node in range(count):
-            curvature = sampled[node] - 2 * sampled[node + 1] + sampled[node + 2]
-            shapes[row, node] *= sampled[node + 1] - blur[node] * curvature
-    return shapes
 
 
 @cached_njit()
 def _features(
-    terms: np.ndarray, weights: np.ndarray, offsets: np.ndarray, pairs: np.ndarray
+    terms: np.ndarray, weights: np.ndarray, offsets: np.ndarray, pairs: np.ndarray, less: np.ndarray
 ) -> np.ndarray:
-    features = np.empty((len(terms), pairs.shape[1]), dtype=np.float32)
-    for row in range(len(terms)):
-        for i in range(pairs.shape[1]):
-            # The last weight belongs to the lensing offset, which does not depend on the shape.
-            shape = weights[row, pairs[1, i]] if pairs[1, i] < weights.shape[1] else offsets[row]
-            features[row, i] = terms[row, pairs[0, i]] * shape
+    """Each pair's term times its weight. These and the result have a column for each point."""
+    features = np.empty((pairs.shape[1], len(offsets)), dtype=np.float32)
+    for i in range(len(features)):
+        term, shape = terms[pairs[0, i]], pairs[1, i]
+        # The last weight belongs to the lensing offset, which does not depend on the shape.
+        weight = weights[shape] if shape < len(weights) else offsets
+        for point in range(len(offsets)):
+            features[i, point] = term[point] * weight[point] - less[i]
     return features
-
-
-@dataclass(frozen=True)
-class Ansatz:
-    """Modes laid out for quick evaluation of 1 + sum_a m_a S_a."""
-
-    ln_k: np.ndarray
-    values: np.ndarray
-
-    @classmethod
-    def of(cls, modes: Modes) -> "Ansatz":
-        k, values = grids.padded(modes.k), np.pad(modes.values, ((0, 0), (1, 1)))
-        if np.diff(np.log(k)).min() < _FINEST_STEP:
-            # The emulator would miss a sharp edge, so it gets the closest fit on its nodes.
-            nodes = grids.covering_nodes(MAX_ELL)
-            k, values = nodes, grids.density(nodes, values @ grids.overlap(nodes, k).T).T
-        return cls(np.log(k), values)
-
-    def factor(self, amplitudes: np.ndarray) -> np.ndarray:
-        return 1 + amplitudes @ self.values
 
 
 @dataclass(frozen=True, repr=False)
@@ -131,6 +75,15 @@ class Contraction(Brief):
         """The patterns in a quicker form, if the data have far more numbers than band powers do."""
         return Blocks.of(self.patterns) if len(self.centre) > _MOST_BAND_POWERS else None
 
+    @cached_property
+    def _transposed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The encoder, its weights for a flat P(k) and the mixer, for points in columns.
+
+        That way round, BLAS shares out a small batch's products between its threads.
+        """
+        encoder, mixer = (np.array(m.T, np.float32, order="C") for m in (self.encoder, self.mixer))
+        return encoder, self.encoder.sum(axis=0)[:, None], mixer
+
     def expansion(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The polynomial's terms at ``points``, and the weights of the lensing offset."""
         return self.domain.terms(points), np.ones(len(points))
@@ -140,16 +93,17 @@ class Contraction(Brief):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Data vectors and H0 at ``points`` (n, 6), for the power law times ``factor`` (n, k)."""
         terms, offsets = self.expansion(points)
-        background = terms @ self.background
-        shapes = _shapes(self.ln_nodes, background[:, LN_DISTANCE], points[:, NS] - 1, ln_k, factor)
-        features = _features(terms, shapes @ self.encoder, offsets, self.pairs)
-        features -= self.middle
+        background = self.background.T @ terms.T
+        stretch, tilt = background[LN_DISTANCE], points[:, NS] - 1
+        encoder, flat_weights, mixer = self._transposed
+        weights = flat_weights + encoder @ departures(self.ln_nodes, stretch, tilt, ln_k, factor).T
+        mixed = mixer @ _features(terms.T, weights, offsets, self.pairs, self.middle)
         scales = np.exp(points[:, LOG_A] - 2 * points[:, TAU]).astype(np.float32)
         if self._blocks:
-            vectors = self._blocks.apply(features @ self.mixer, self.centre, scales)
+            vectors = self._blocks.apply(mixed.T, self.centre, scales)
         else:
-            vectors = scales[:, None] * (self.centre + features @ self.mixer @ self.patterns)
-        return vectors, np.exp(background[:, LN_H0])
+            vectors = scales[:, None] * (self.centre + mixed.T @ self.patterns)
+        return vectors, np.exp(background[LN_H0])
 
     def distance_slopes(self, point: np.ndarray) -> np.ndarray:
         """How the ln of the distance to last scattering changes along each axis."""
@@ -203,7 +157,8 @@ def _trial_shapes(
     visibility = np.linalg.norm(probes @ modes(k).T, axis=0)
     spread = np.minimum(_TRIAL_SIGNAL_TO_NOISE / visibility, 0.5)
     factor = ansatz.factor(spread * rng.standard_normal((count, len(modes))))
-    return _shapes(np.log(emulator.nodes), stretch, points[:, NS] - 1, ansatz.ln_k, factor)
+    ln_nodes, tilt = np.log(emulator.nodes), points[:, NS] - 1
+    return 1 + departures(ln_nodes, stretch, tilt, ansatz.ln_k, factor).astype(float)
 
 
 def _main_shapes(
@@ -237,12 +192,12 @@ def _main_features(
 
 def _main_patterns(
     spectra: np.ndarray, typical: np.ndarray, metric: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The third: the features' spectra as a mixer times a few patterns."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The third: the features' spectra as a mixer times a few patterns, and the sizes of those."""
     visible = spectra @ metric
     sizes, axes = _main_axes(typical * visible)
     mixer = visible @ axes
-    return mixer, (typical**2 * mixer / sizes**2).T @ spectra
+    return mixer, (typical**2 * mixer / sizes**2).T @ spectra, sizes
 
 
 def contract(emulator: Emulator, likelihood: Likelihood, families: Sequence[Modes]) -> Contraction:
@@ -252,11 +207,17 @@ def contract(emulator: Emulator, likelihood: Likelihood, families: Sequence[Mode
     metric = _data_metric(emulator, likelihood, to_data)
     encoder, decoder, sizes = _main_shapes(emulator, families, metric)
     pairs, spectra, typical = _main_features(emulator, decoder, sizes, metric)
-    mixer, patterns = _main_patterns(spectra, typical, metric)
+    mixer, patterns, sizes = _main_patterns(spectra, typical, metric)
 
     middle = domain.box.mean(axis=0)
     shape = (emulator.nodes_at(middle) / PIVOT) ** (middle[NS] - 1)
-    (features,) = _features(domain.terms(middle[None]), shape[None] @ encoder, np.ones(1), pairs)
+    features = domain.terms(middle[None])[0, pairs[0]] * np.r_[shape @ encoder, 1][pairs[1]]
+    features = features.astype(np.float32)
+    patterns, centre = patterns @ to_data * 1e-10, features @ spectra @ to_data * 1e-10
+    if len(centre) > _MOST_BAND_POWERS:
+        scale = np.exp(middle[LOG_A] - 2 * middle[TAU])
+        sizes, whiten = scale * sizes[:, None], partial(likelihood.whiten, at=scale * centre)
+        patterns = blocks.simplified(sizes * patterns, whiten, _ALLOWANCE / 10) / sizes
     return Contraction(
         domain=domain,
         ln_nodes=np.log(emulator.nodes),
@@ -265,8 +226,8 @@ def contract(emulator: Emulator, likelihood: Likelihood, families: Sequence[Mode
         pairs=pairs,
         middle=features,
         mixer=mixer.astype(np.float32),
-        patterns=(patterns @ to_data * 1e-10).astype(np.float32),
-        centre=(features @ spectra @ to_data * 1e-10).astype(np.float32),
+        patterns=patterns.astype(np.float32),
+        centre=centre.astype(np.float32),
     )
 
 
@@ -286,6 +247,8 @@ def trained_for(
     data = windows.data, windows.indices, windows.indptr, likelihood.whiten(probes, model)
     code = (
         sys.modules[__name__],
+        blocks,
+        shapes,
         emulation,
         parameters,
         theories,

@@ -7,7 +7,7 @@ import numpy as np
 from cmbnb.datasets.likelihood import Likelihood
 from cmbnb.primordial import fisher, grids
 from cmbnb.primordial.emulator import Domain
-from cmbnb.primordial.kernels import FINE_ELL
+from cmbnb.primordial.kernels import FINE_ELL, at_every_ell
 from cmbnb.primordial.modes import MANY_MODES, Modes
 from cmbnb.primordial.parameters import (
     BACKGROUND,
@@ -102,10 +102,12 @@ def resolving(domain: Domain, likelihood: Likelihood, modes: Modes) -> Domain:
     exact = observe(likelihood, kernel.ell, ripples)
     visibility = np.linalg.norm(likelihood.whiten(exact, model), axis=1)
     size = np.maximum(modes.errors, 1 / visibility).clip(max=0.5)[:, None]
+    ell = np.arange(2, kernel.ell[-1] + 1)
+    whole = at_every_ell(kernel.ell, ripples, ell[-1])  # A lensed kernel skips multipoles itself.
     for boost, stride, every_ell_to in samplings:
         domain = replace(domain, ell_boost=boost, every_ell_to=every_ell_to)
-        kept = (kernel.ell <= max(every_ell_to, 100)) | (kernel.ell % stride == 0)
-        miss = observe(likelihood, kernel.ell[kept], ripples[:, kept]) - exact
+        kept = ell[(ell <= max(every_ell_to, 100)) | (ell % stride == 0) | (ell == ell[-1])]
+        miss = observe(likelihood, kept, whole[:, kept]) - exact
         if np.sum(likelihood.whiten(size * miss, model) ** 2) < (0.1 if many else 0.004):
             break
     return domain

@@ -35,21 +35,23 @@ _SMALL_SCALE_COST = by_name(ombh2=1, omch2=1, theta=1.5, tau=99, logA=1.5, ns=1.
 @cached_njit()
 def _legendre_terms(points: np.ndarray, box: np.ndarray, powers: np.ndarray) -> np.ndarray:
     """Products of Legendre polynomials, each of unit variance over the box."""
-    terms = np.ones((len(points), len(powers)))
-    legendre = np.ones(powers.max() + 2)
-    for row in range(len(points)):
-        for axis in range(powers.shape[1]):
-            low, high, x = box[0, axis], box[1, axis], points[row, axis]
-            is_log = axis in (OMBH2, OMCH2, THETA)  # The peaks respond to their logarithms.
-            share = np.log(x / low) / np.log(high / low) if is_log else (x - low) / (high - low)
-            z = legendre[1] = 2 * share - 1
-            for n in range(1, len(legendre) - 1):
-                legendre[n + 1] = ((2 * n + 1) * z * legendre[n] - n * legendre[n - 1]) / (n + 1)
-            for n in range(1, len(legendre)):
-                legendre[n] *= np.sqrt(2 * n + 1)
-            for term in range(len(powers)):
-                terms[row, term] *= legendre[powers[term, axis]]
-    return terms
+    terms = np.ones((len(powers), len(points)))
+    legendre = np.ones((powers.max() + 2, len(points)))
+    for axis in range(powers.shape[1]):
+        low, high = box[0, axis], box[1, axis]
+        is_log = axis in (OMBH2, OMCH2, THETA)  # The peaks respond to their logarithms.
+        width = np.log(high / low) if is_log else high - low
+        for point, x in enumerate(points[:, axis]):
+            legendre[1, point] = 2 * (np.log(x / low) if is_log else x - low) / width - 1
+        for n in range(1, len(legendre) - 1):
+            for point, z in enumerate(legendre[1]):
+                rising = (2 * n + 1) * z * legendre[n, point] - n * legendre[n - 1, point]
+                legendre[n + 1, point] = rising / (n + 1)
+        for term, order in enumerate(powers[:, axis]):
+            norm = np.sqrt(2 * order + 1)
+            for point in range(len(points) if order else 0):
+                terms[term, point] *= norm * legendre[order, point]
+    return terms.T
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ from scipy import linalg
 from cmbnb.cosmology import PIVOT
 from cmbnb.datasets.likelihood import Likelihood
 from cmbnb.primordial import grids
-from cmbnb.primordial.contraction import Ansatz, Contraction
+from cmbnb.primordial.contraction import Contraction
 from cmbnb.primordial.emulator import Domain
 from cmbnb.primordial.fisher import Sensitivity
 from cmbnb.primordial.modes import Modes
 from cmbnb.primordial.parameters import LOG_A, NS, POINT, POWER_LAW, PRIOR_BOX, TAU
 from cmbnb.primordial.posterior import Posterior
+from cmbnb.primordial.shapes import Ansatz
 
 # In ln k: three standard deviations of the distance, for the weakest of the shipped data.
 _SLIDES = np.linspace(-0.02, 0.02, 17)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -12,10 +13,10 @@ from scipy.optimize import lsq_linear
 from cmbnb.cosmology import LEACH_POWER
 from cmbnb.datasets.likelihood import Likelihood
 from cmbnb.errors import CmbnbError
-from cmbnb.primordial.contraction import Ansatz
 from cmbnb.primordial.emulator import Domain
 from cmbnb.primordial.modes import Modes
 from cmbnb.primordial.parameters import AXES, BACKGROUND, LOG_A, NS, POINT, PRIOR_BOX, PRIORS, TAU
+from cmbnb.primordial.shapes import Ansatz
 
 if TYPE_CHECKING:
     from cmbnb.sampling import Chain
@@ -133,7 +134,14 @@ class Posterior:
             result[inside] = np.where(allowed, -0.5 * self.chi2(values, vectors), -np.inf)
         return result
 
-    def _curvature(self, values: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    @cached_property
+    def _steps(self) -> np.ndarray:
+        widths = np.ptp(self.limits, axis=0)
+        return np.where(np.isfinite(widths), 2e-3 * widths, 1e-3)
+
+    def _curvature(
+        self, values: np.ndarray, steps: np.ndarray, amplitude_range: float = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The Fisher matrix and the gradient of chi^2 / 2, in units of ``steps``."""
         stencil = values + np.vstack([np.diag(steps), -np.diag(steps), 0 * steps])
         vectors = self.vectors(stencil).astype(float)
@@ -142,10 +150,9 @@ class Posterior:
         derivatives = np.subtract(*vectors[:-1].reshape(2, len(steps), -1)) / 2
         whitened = self.likelihood.whiten(derivatives, vectors[-1])
         # A flat prior acts like a Gaussian of its own width, which tames unconstrained directions.
-        width = np.r_[
-            np.ptp(PRIOR_BOX, axis=0)[: self.amplitudes.start],
-            np.ones(len(steps) - self.amplitudes.start),
-        ]
+        width = np.ones(len(steps))
+        width[: self.amplitudes.start] = np.ptp(PRIOR_BOX, axis=0)[: self.amplitudes.start]
+        width[self.amplitudes] = amplitude_range
         prior = (self.prior_precision + np.diag(12 / width**2)) * np.outer(steps, steps)
         return whitened @ whitened.T + prior, (up - down) / 4
 
@@ -155,9 +162,8 @@ class Posterior:
         By default it starts in the middle of the domain.
         """
         bounded = np.isfinite(self.limits[0])
-        values, steps = self.prior_mean.copy(), np.full(len(self.names), 1e-3)
+        values, steps = self.prior_mean.copy(), self._steps
         values[bounded] = self.limits[:, bounded].mean(axis=0)
-        steps[bounded] = 2e-3 * np.ptp(self.limits[:, bounded], axis=0)
         free = np.array([name not in (fixed or {}) for name in self.names])
         for name, value in (fixed or {}).items():
             values[self.names.index(name)] = value
@@ -188,6 +194,28 @@ class Posterior:
         covariance[np.ix_(free, free)] = inverse * np.outer(steps[free], steps[free])
         unbounded[free] -= inverse @ gradient * steps[free]
         return Peak(values, float(-2 * best), covariance, unbounded)
+
+    def baseline_peak(self, start: np.ndarray) -> Peak:
+        """The best fit with every amplitude at zero."""
+        return self.peak(dict.fromkeys(self.names[self.amplitudes], 0.0), start)
+
+    def amplitude_chi2(self, start: np.ndarray) -> float:
+        r"""By how much the modes would lower chi^2 at the best baseline, if they acted linearly.
+
+        This is Rao's score, :math:`g^T F^{-1} g` for the gradient and the Fisher matrix there,
+        less the part of the other parameters, one of which may rest against its prior. If the
+        baseline is true it follows a chi^2 distribution, however the posterior curves further off.
+        """
+        values, steps = self.baseline_peak(start).values, self._steps.copy()
+        # A faint mode needs a long step, to stand out from the emulator's rounding.
+        sizes = np.sqrt(self._curvature(values, steps)[0].diagonal())
+        steps[self.amplitudes] *= 0.3 / sizes[self.amplitudes]
+        fisher, gradient = self._curvature(values, steps, amplitude_range=10)
+        others = np.delete(np.arange(len(gradient)), self.amplitudes)
+        order = np.r_[others, self.amplitudes]
+        root = np.linalg.cholesky(fisher[np.ix_(order, order)])
+        independent = solve_triangular(root, gradient[order], lower=True)
+        return float(np.sum(independent[len(others) :] ** 2))
 
     def chain(self, peak: Peak, seed: int) -> Chain:
         """A converged chain that starts around ``peak``, with H0 as its last column."""

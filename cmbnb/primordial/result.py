@@ -91,13 +91,17 @@ class Fit:
 
     @property
     def signal_to_noise(self) -> float:
-        """Of the departure from the baseline, with the amplitudes' full covariance."""
+        """Leach's measure of the departure: the amplitudes' means, by their full covariance."""
         return signal_to_noise(self.amplitudes, self.amplitude_covariance)
 
-    @property
+    @cached_property
     def chi2(self) -> float:
-        """Of the amplitudes against zero. Noise alone gives about as much as there are modes."""
-        return self.signal_to_noise**2
+        """Of the amplitudes against zero. Noise alone gives about as much as there are modes.
+
+        It comes from a linear fit about the best baseline, so it holds for a curved posterior too.
+        For a Gaussian one it is the square of :attr:`signal_to_noise`.
+        """
+        return self.posterior.amplitude_chi2(self.peak.values)
 
     @property
     def p_value(self) -> float:

@@ -100,14 +100,13 @@ class _Snake:
         values[:, amplitudes] = spine + (root.reshape(-1, count, count) @ offsets)[:, :, 0]
         return values, ln_diagonal.sum(axis=1)
 
-    def __call__(self, straight: np.ndarray) -> np.ndarray:
+    def __call__(self, straight: np.ndarray, *, any_sign: bool = False) -> np.ndarray:
         values, ln_jacobian = self.bent(straight)
-        return self.posterior(values) + ln_jacobian
+        return self.posterior(values, any_sign=any_sign) + ln_jacobian
 
     def along(self, straight: np.ndarray) -> np.ndarray:
         """The same for exploring: P(k) may be negative on the spine, and yet positive beside it."""
-        values, ln_jacobian = self.bent(straight)
-        return self.posterior(values, any_sign=True) + ln_jacobian
+        return self(straight, any_sign=True)
 
 
 def _with_zero_amplitudes(values: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -205,7 +204,7 @@ def chain(posterior: Posterior, peak: Peak, seed: int) -> Chain:
     others = np.ones(len(peak.values), dtype=bool)
     others[posterior.amplitudes] = False
     # At the peak itself the fitted wiggles pin the distance, and hide how far it can go.
-    plain = posterior.peak(dict.fromkeys(posterior.names[posterior.amplitudes], 0.0), peak.values)
+    plain = posterior.baseline_peak(peak.values)
     if _slide(posterior, plain, others) * _frequency(posterior) < _HARMLESS_SLIDE:
         return posterior.chain(peak, seed)
 

@@ -5,9 +5,10 @@ from distributed import Client, LocalCluster
 from cmbnb import cosmology
 from cmbnb.errors import CmbnbError
 from cmbnb.primordial import domains, emulator
-from cmbnb.primordial.blocks import Blocks
+from cmbnb.primordial.blocks import Blocks, simplified
 from cmbnb.primordial.emulator import Domain
 from cmbnb.primordial.parameters import PRIOR_BOX
+from cmbnb.primordial.shapes import departures
 from cmbnb.primordial.theory import Theory
 
 SMALL = Theory(200, False, cosmology.LEACH, cosmology.LEACH_POWER)
@@ -75,3 +76,23 @@ def test_a_matrix_in_blocks_multiplies_as_the_whole_does(width):
     expected = scales[:, None] * (centre + rows.astype(float) @ matrix)
     miss = Blocks.of(matrix).apply(rows, centre, scales) - expected
     assert (np.abs(miss) <= 1e-4 * np.exp(-x / 50)).all()
+
+
+def test_a_simplified_matrix_has_fewer_curves_and_keeps_its_allowance():
+    rng, x = np.random.default_rng(0), np.arange(1000)
+    matrix, weights = np.cos(np.outer(rng.uniform(0, 0.3, 40), x)), 1.0 * (x < 500)
+    simple = simplified(matrix, lambda rows: rows * weights, 1e-3)
+    assert 0 < np.sum(((simple - matrix) * weights) ** 2) < 1e-3
+    assert np.abs(simple - matrix)[:, weights == 0].max() < 0.02
+    assert len(Blocks.of(simple).curves) < 0.8 * len(Blocks.of(matrix).curves)
+
+
+def test_shapes_are_the_tilted_table_across_the_whole_prior():
+    ln_nodes, ln_k = np.linspace(np.log(1e-5), np.log(3), 900), np.linspace(-6, -1, 700)
+    stretch, tilt = np.array([0.2, 0, -0.2]), np.array([-0.5, 0, 0.5])
+    factor = np.tile(1 + 0.1 * np.sin(np.pi * ln_k) ** 2, (3, 1))
+    slid = ln_nodes - stretch[:, None]
+    flat = departures(ln_nodes, stretch, tilt, ln_k, np.ones_like(factor))
+    np.testing.assert_allclose(1 + flat, (np.exp(slid) / 0.05) ** tilt[:, None], 1e-6, 1e-7)
+    ratio = (1 + departures(ln_nodes, stretch, tilt, ln_k, factor)) / (1 + flat)
+    np.testing.assert_allclose(ratio, np.interp(slid, ln_k, factor[0]), atol=1e-4)

@@ -13,17 +13,22 @@ from cmbnb.cosmology import PowerLaw
 from cmbnb.datasets.fullsky import FullSky
 from cmbnb.errors import CmbnbError
 from cmbnb.primordial import (
+    Modes,
     analysis,
     checks,
     compression,
     domains,
     emulator,
     features,
+    fisher,
+    products,
     refinement,
     straightening,
 )
 from cmbnb.primordial.contraction import trained_for
+from cmbnb.primordial.kernels import FINE_ELL
 from cmbnb.primordial.parameters import NS
+from cmbnb.primordial.posterior import Posterior
 from cmbnb.primordial.theory import theory_for
 
 pytestmark = pytest.mark.slow
@@ -78,7 +83,7 @@ def test_the_true_model_projects_onto_its_own_fit(bump_fit, capsys):
 def test_the_folder_holds_the_band_and_the_best_fit_spectra(bump_fit):
     folder, summary = bump_fit
     assert summary["degrees_of_freedom"] == 12
-    assert summary["amplitude_chi2"] == pytest.approx(summary["signal_to_noise"] ** 2)
+    assert summary["amplitude_chi2"] == pytest.approx(summary["signal_to_noise"] ** 2, rel=0.1)
     assert summary["p_value"] == pytest.approx(stats.chi2.sf(summary["amplitude_chi2"], 12), abs=0)
 
     k, departure, sd = np.loadtxt(folder / "out/spectrum.txt").T
@@ -207,6 +212,40 @@ def test_a_straightened_chain_samples_the_same_posterior(monkeypatch):
     )
 
 
+@pytest.fixture(scope="module")
+def fit_of_2005():
+    options = {"baseline": "scale-invariant", "orthogonalise": "none", "modes_from": "leach-wmap"}
+    return analysis.fit(datasets.load("wmap1,vsa,acbar,cbi,boomerang03"), 4, **options)
+
+
+def test_the_amplitudes_chi2_is_what_they_gain_even_if_the_posterior_is_curved(fit_of_2005):
+    """WMAP alone lets these modes slide, and their posterior's own chi^2 is then far too low."""
+    alone, contraction = datasets.load("wmap1"), fit_of_2005.posterior.contraction
+    modes = fisher.sensitivity(alone).modes().first(6)
+    posterior = Posterior(alone, trained_for(alone, contraction.domain, modes), modes)
+    peak = posterior.peak()
+    fit = replace(fit_of_2005, posterior=posterior, peak=peak, chain=posterior.chain(peak, 0))
+    gain = posterior.baseline_peak(peak.values).chi2 - peak.chi2
+    assert fit.chi2 == pytest.approx(gain, rel=0.15)
+    assert fit.signal_to_noise**2 < 0.7 * gain
+
+
+def test_a_mode_that_the_data_cannot_see_adds_nothing_to_chi2():
+    fit = analysis.fit("planck2018", 2, check_count=0)
+    assert fit.chi2 == pytest.approx(fit.signal_to_noise**2, abs=0.3)
+    more = Modes(fit.modes.k, np.vstack([fit.modes.values, 0 * fit.modes.k]), np.ones(3))
+    posterior = Posterior(fit.posterior.likelihood, fit.posterior.contraction, more)
+    assert posterior.amplitude_chi2(posterior.peak().values) == pytest.approx(fit.chi2, abs=0.02)
+
+
+def test_lensed_bands_get_the_sampling_in_ell_that_their_modes_need():
+    bands = datasets.load("planck2018").parts[0]
+    modes = products.shipped(datasets.load("planck2018"))[0].modes()
+    start = domains.shipped_domain("planck2018")
+    few, many = (domains.resolving(start, bands, modes.first(count)) for count in (4, 30))
+    assert few.ell_boost < FINE_ELL and few.ell_boost < many.ell_boost
+
+
 def test_a_fit_prints_briefly_and_writes_only_a_new_folder(tmp_path):
     fit = analysis.fit("planck2018", 2, check_count=0)
     assert repr(fit).startswith("Fit('planck2018', 2 modes: ns = 0.96") and len(repr(fit)) < 100
@@ -217,11 +256,9 @@ def test_a_fit_prints_briefly_and_writes_only_a_new_folder(tmp_path):
         fit.write(tmp_path / "new")
 
 
-def test_the_emulated_likelihood_of_2005_is_cambs():
+def test_the_emulated_likelihood_of_2005_is_cambs(fit_of_2005):
     """The covariance of WMAP's TE depends on EE, which the error measure itself cannot see."""
-    data = datasets.load("wmap1,vsa,acbar,cbi,boomerang03")
-    options = {"baseline": "scale-invariant", "orthogonalise": "none", "modes_from": "leach-wmap"}
-    fit = analysis.fit(data, 4, **options)
+    fit = fit_of_2005
     points = checks.check_points(fit.posterior, fit.posterior.parameters(fit.chain), 3)
     exact = fit.posterior.chi2(points, checks.camb_vectors(fit.posterior, points))
     np.testing.assert_allclose(fit.posterior.chi2(points), exact, atol=0.4)
