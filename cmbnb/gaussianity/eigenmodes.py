@@ -16,6 +16,7 @@ from scipy.linalg import blas, lapack
 from cmbnb.errors import CmbnbError
 from cmbnb.formatting import Brief
 from cmbnb.gaussianity.factors import BandFactors, Factor, FixedParts, WholeWhenRead
+from cmbnb.parallel import in_threads
 from cmbnb.progress import progress
 
 _TIE = 1e-6
@@ -96,19 +97,23 @@ class BandModel(Brief):
     @progress("Finding the Fisher matrix")
     def fisher(self) -> np.ndarray:
         """Return the Fisher matrix tr(C^-1 U_j C^-1 U_k) / 2 of the band powers."""
-        count = len(self.powers)
-        result = np.zeros((count, count))
-        for block in range(self._shape[0]):
-            half = lapack.dpotri(self._lower(block), lower=True, overwrite_c=True)[0]
-            half[np.diag_indices_from(half)] /= 2  # C^-1 is this plus its transpose.
-            for j in range(count):
-                own = self._factor(j, block)
-                weighted = (half[:, own.rows] + half[own.rows].T) @ own.values
-                for k in range(j + 1):
-                    factor = self._factor(k, block)
-                    result[j, k] += np.sum((factor.values.T @ weighted[factor.rows]) ** 2) / 2
-            del half  # So that two blocks are never held together.
+        result = np.sum([self._block_fisher(block) for block in range(self._shape[0])], axis=0)
         return result + np.tril(result, -1).T
+
+    def _block_fisher(self, block: int) -> np.ndarray:
+        """One block's part, on and below the diagonal."""
+        factors = [self._factor(band, block) for band in range(len(self.powers))]
+        inverse = lapack.dpotri(self._lower(block), lower=True, overwrite_c=True)[0].T
+        for row in range(len(inverse)):  # LAPACK fills one triangle.
+            inverse[row, :row] = inverse[:row, row]
+
+        def row_of(j: int) -> np.ndarray:
+            seen = np.unique(np.concatenate([factor.rows for factor in factors[: j + 1]]))
+            weighted = inverse[np.ix_(seen, factors[j].rows)] @ factors[j].values
+            overlaps = (f.values.T @ weighted[seen.searchsorted(f.rows)] for f in factors[: j + 1])
+            return np.pad([np.vdot(x, x) / 2 for x in overlaps], (0, len(factors) - j - 1))
+
+        return np.array(list(in_threads(row_of, range(len(factors)))))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -166,15 +171,17 @@ def decompose(model: BandModel, *, min_signal_to_noise: float = 0.1) -> list[Eig
 def _block_modes(model: BandModel, block: int, cut: float) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each band's eigenvalues and vectors in one block, which needs one matrix of n by n."""
     # Of L^-1, a band needs only the columns of the data that see it.
-    whitener, result = lapack.dtrtri(model._lower(block), lower=True, overwrite_c=True)[0], []
-    for band, power in enumerate(model.powers):
+    whitener = lapack.dtrtri(model._lower(block), lower=True, overwrite_c=True)[0]
+
+    def band_modes(band: int) -> tuple[np.ndarray, np.ndarray]:
         # U e = mu C e has the same vectors, and all bands share the factorisation of C.
-        factor = model._factor(band, block)
+        factor, power = model._factor(band, block), model.powers[band]
         mu, basis = _strongest(whitener[:, factor.rows] @ factor.values, power, cut)
         noise_share = 1 - power * mu
         raw = blas.dtrmm(1, whitener, basis / np.sqrt(noise_share), lower=True, trans_a=True)
-        result.append((mu / noise_share, conventional(mu / noise_share, raw)))
-    return result
+        return mu / noise_share, conventional(mu / noise_share, raw)
+
+    return list(in_threads(band_modes, range(len(model.powers))))
 
 
 def _strongest(whitened: np.ndarray, power: float, cut: float) -> tuple[np.ndarray, np.ndarray]:
@@ -184,7 +191,7 @@ def _strongest(whitened: np.ndarray, power: float, cut: float) -> tuple[np.ndarr
         mu = np.pad(singular**2, (0, basis.shape[1] - len(singular)))
         kept = power * mu >= cut * (1 - power * mu)
         return mu[kept], basis[:, kept]
-    mu, right = linalg.eigh(whitened.T @ whitened, overwrite_a=True, driver="evd")
+    mu, right = np.linalg.eigh(whitened.T @ whitened)
     kept = np.flatnonzero(power * mu >= cut * (1 - power * mu))[::-1]
     return mu[kept], whitened @ (right[:, kept] / np.sqrt(mu[kept]))
 
