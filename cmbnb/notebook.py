@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cmbnb.errors import CmbnbError
-from cmbnb.formatting import signed, typeset
+from cmbnb.formatting import signed, typeset, unbroken
 from cmbnb.storage import project_root
 
 # Under this prefix MyST-NB keeps an output for quoting, and does not show it.
@@ -90,7 +90,7 @@ def _table_cell(cell: object) -> str:
         re.sub(r"(?<![\w.])-\d[\d.]*%?", lambda number: signed(number[0]), prose)
         for prose in pieces[::2]
     )
-    return "".join(pieces).replace(" ± ", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}")
+    return unbroken("".join(pieces))
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:

@@ -111,16 +111,25 @@ def _modes_to_fit(
     return sensitivity, modes, shipped
 
 
-def _stored_errors(posterior: Posterior, sensitivity: Sensitivity, count: int) -> np.ndarray | None:
-    """A shipped emulator's errors against the runs of CAMB that ship with it, if those will do.
+def _stored_checks_serve(posterior: Posterior, settings: dict[str, object], count: int) -> bool:
+    """Whether the runs of CAMB that ship with an emulator can stand in for ``count`` new ones.
 
-    They are at samples of a fit with 30 of the data's own modes, which is a harder test than one
-    with fewer.
+    They are at samples of a fit with the default options and 30 of the data's own modes, which is
+    a harder test than one with fewer.
     """
     stored = products.read_checks(posterior.likelihood.name)
-    is_enough = len(posterior.modes) <= stored["modes"] and count <= len(stored["samples"])
-    if not (is_enough and stored["camb_version"] == camb_version()):
-        return None
+    options = settings["baseline"], settings["orthogonalise"], settings["modes_from"]
+    return (
+        options in (("power-law", "all", "data"), ("power-law", None, None))
+        and len(posterior.modes) <= stored["modes"]
+        and 0 < count <= len(stored["samples"])
+        and stored["camb_version"] == camb_version()
+    )
+
+
+def _stored_errors(posterior: Posterior, sensitivity: Sensitivity, count: int) -> np.ndarray:
+    """A shipped emulator's errors against those runs."""
+    stored = products.read_checks(posterior.likelihood.name)
     wider = Posterior(
         posterior.likelihood, posterior.contraction, sensitivity.modes().first(stored["modes"])
     )
@@ -188,14 +197,11 @@ def fit(
         contraction = trained_for(likelihood, domain, fitted, executor)
         return Posterior(likelihood, contraction, fitted, baseline)
 
-    is_usual = (baseline, orthogonalise, modes_from) == ("power-law", "all", "data")
-
     def errors_of(posterior: Posterior, samples: np.ndarray) -> np.ndarray:
-        is_stored = posterior.contraction is shipped and is_usual and not isinstance(modes, Modes)
-        if is_stored and check_count > 0:
-            errors = _stored_errors(posterior, sensitivity, check_count)
-            if errors is not None:
-                return errors
+        if posterior.contraction is shipped and _stored_checks_serve(
+            posterior, settings, check_count
+        ):
+            return _stored_errors(posterior, sensitivity, check_count)
         return checks.errors_in(posterior, samples, check_count)
 
     first = shipped.domain if shipped else domains.first_domain(likelihood, sensitivity, fitted)

@@ -177,9 +177,8 @@ class Emulator(Brief):
 def _run_at(theory: Theory, domain: Domain, nodes: np.ndarray, point: np.ndarray) -> kernels.Run:
     model, power = theory.model_at(point)
     lensed_by, accuracy = power if theory.lensed else None, theory.accuracy(domain.ell_boost)
-    return kernels.Run(
-        model, nodes, theory.lmax, accuracy, lensed_by, True, every_ell_to=domain.every_ell_to
-    )
+    run = kernels.Run(model, nodes, theory.lmax, accuracy, lensed_by)
+    return replace(run, comoving=True, every_ell_to=domain.every_ell_to)
 
 
 def _kernel_or_refusal(run: kernels.Run) -> Kernel | CmbnbError:

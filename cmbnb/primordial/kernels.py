@@ -60,9 +60,12 @@ def _integrate(transfer: Transfer, nodes: np.ndarray, x: np.ndarray, y: np.ndarr
     below, fraction = grids.bracket(nodes, transfer.k)
     samples = np.tile(np.arange(len(transfer.k)), 2)
     weights = np.r_[1 - fraction, fraction] * transfer.dlnk[samples]
-    shape = len(transfer.k), len(nodes)
-    windows = sparse.csc_array((weights, (samples, np.r_[below, below + 1])), shape=shape)
-    return 2 * (transfer.ell * (transfer.ell + 1.0))[:, None] * ((x * y) @ windows)
+    shape = len(nodes), len(transfer.k)
+    windows = sparse.csr_array((weights, (np.r_[below, below + 1], samples)), shape=shape)
+    # A few multipoles at a time, so that their products stay in the processor's cache.
+    parts = zip(*(np.array_split(each, 1 + len(x) // 32) for each in (x, y)))
+    sums = np.hstack([windows @ (first * second).T for first, second in parts]).T
+    return 2 * (transfer.ell * (transfer.ell + 1.0))[:, None] * sums
 
 
 def from_transfer(transfer: Transfer, nodes: np.ndarray) -> Kernel:
