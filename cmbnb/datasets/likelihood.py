@@ -146,9 +146,10 @@ class Likelihood(ABC):
         self, vectors: np.ndarray, nuisance: np.ndarray, tau: np.ndarray
     ) -> np.ndarray:
         """Return chi^2 (b,) of vectors before calibration, plus that of the Gaussian priors."""
-        pulls = nuisance - self.nuisance_mean
         chi2 = self.chi2(self.calibrate(vectors, nuisance))
-        chi2 += np.vecdot(pulls @ self.nuisance_precision, pulls)
+        if self._nuisance:
+            pulls = nuisance - self.nuisance_mean
+            chi2 += np.vecdot(pulls @ self.nuisance_precision, pulls)
         return (
             chi2 + ((tau - self.tau_prior[0]) / self.tau_prior[1]) ** 2 if self.tau_prior else chi2
         )

@@ -13,7 +13,7 @@ from scipy.optimize import lsq_linear
 from cmbnb.cosmology import LEACH_POWER
 from cmbnb.datasets.likelihood import Likelihood
 from cmbnb.errors import CmbnbError
-from cmbnb.primordial.emulator import Domain
+from cmbnb.primordial.emulator import Domain, within
 from cmbnb.primordial.modes import Modes
 from cmbnb.primordial.parameters import AXES, BACKGROUND, LOG_A, NS, POINT, PRIOR_BOX, PRIORS, TAU
 from cmbnb.primordial.shapes import Ansatz
@@ -123,16 +123,15 @@ class Posterior:
 
         With ``any_sign``, the prior that P(k) is positive is left out.
         """
-        result = np.full(len(values), -np.inf)
-        inside = ((values >= self.limits[0]) & (values <= self.limits[1])).all(axis=1)
-        if inside.any():
-            values = values[inside]
-            vectors, hubble, positive = self._predict(values)
-            allowed = (
-                (positive | any_sign) & (hubble >= PRIORS["H0"][0]) & (hubble <= PRIORS["H0"][1])
-            )
-            result[inside] = np.where(allowed, -0.5 * self.chi2(values, vectors), -np.inf)
-        return result
+        inside = within(values, self.limits)
+        if (count := np.count_nonzero(inside)) < len(values):
+            result = np.full(len(values), -np.inf)
+            if count:
+                result[inside] = self(values[inside], any_sign=any_sign)
+            return result
+        vectors, hubble, positive = self._predict(values)
+        allowed = (positive | any_sign) & (hubble >= PRIORS["H0"][0]) & (hubble <= PRIORS["H0"][1])
+        return np.where(allowed, -0.5 * self.chi2(values, vectors), -np.inf)
 
     @cached_property
     def _steps(self) -> np.ndarray:

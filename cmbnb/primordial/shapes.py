@@ -29,10 +29,10 @@ class Ansatz:
             # The emulator would miss a sharp edge, so it gets the closest fit on its nodes.
             nodes = grids.covering_nodes(MAX_ELL)
             k, values = nodes, grids.density(nodes, values @ grids.overlap(nodes, k).T).T
-        return cls(np.log(k), values)
+        return cls(np.log(k), values.astype(np.float32))
 
     def factor(self, amplitudes: np.ndarray) -> np.ndarray:
-        factor = amplitudes @ self.values
+        factor = amplitudes.astype(np.float32) @ self.values
         factor += 1
         return factor
 
