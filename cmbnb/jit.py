@@ -1,9 +1,13 @@
-"""Compile with numba, and keep the result on disk where that is possible."""
+"""What the compiled loops share: a cache on disk, and arrays that are quick to read."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
+from numba.extending import register_jitable
+
+_CACHE_LINE_BYTES = 64
 
 
 def cached_njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -20,3 +24,17 @@ def cached_njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
             return numba.njit(**options)(function)
 
     return decorate
+
+
+@register_jitable
+def aligned(rows: int, columns: int, dtype: Any) -> np.ndarray:
+    """An empty matrix whose rows start on cache lines, for which it may have more columns.
+
+    A wide SIMD load that straddles two lines costs twice as much.
+    """
+    itemsize = np.empty(0, dtype).itemsize
+    line = _CACHE_LINE_BYTES // itemsize
+    width = columns + -columns % line
+    room = np.empty(rows * width + line, dtype)
+    start = -np.int64(room.ctypes.data) % _CACHE_LINE_BYTES // itemsize
+    return room[start : start + rows * width].reshape(rows, width)

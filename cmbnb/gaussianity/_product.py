@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from cmbnb.jit import cached_njit
+from cmbnb.jit import aligned, cached_njit
 
 # Reordering sums lets the compiler vectorise them. NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
@@ -94,13 +94,15 @@ def multiply(
     """
     rows, half = inverse_sd.shape[1], len(alpha)
     octics = np.empty((len(rho) // (4 if exact else 8), 9, rows))
-    t2, cos8, t_cos8, t2_cos8 = np.empty(half), np.empty(half), np.empty(half), np.empty(half)
+    tables = aligned(4, half, np.float64)
+    t2, cos8, t_cos8, t2_cos8 = tables[0], tables[1], tables[2], tables[3]
     for j in range(half):
         cos2 = 1 - alpha[j] * alpha[j]
         t2[j], cos8[j] = alpha[j] * alpha[j] / cos2, cos2 * cos2 * cos2 * cos2
         t_cos8[j], t2_cos8[j] = np.sqrt(t2[j]) * cos8[j], t2[j] * cos8[j]
     size = 2 * half + 1
-    values, log_row, amplitudes = np.empty((rows, size)), np.empty(rows), np.zeros(len(rho))
+    values, log_row = aligned(rows, size, np.float64), np.empty(rows)
+    amplitudes = np.zeros(len(rho))
     # An unsigned offset tells the compiler that the index cannot wrap round.
     mirror = np.uint64(half)
     for sky in range(len(xi)):

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cmbnb.jit import cached_njit
+from cmbnb.jit import aligned, cached_njit
 
-_WIDTH, _LINE_BYTES = 64, 64
+_WIDTH = 64
 # Curves are added this many at a time, which the compiler then does in registers.
 _GROUP = 6
 # Some ten times the rounding of the single-precision matrix itself.
@@ -86,14 +86,6 @@ def _factors(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.pad(mixtures, ((0, 0), spare)), np.pad(curves, (spare, (0, 0)))
 
 
-def _aligned(values: np.ndarray) -> np.ndarray:
-    """A single-precision copy that starts on a cache line, and so is read 1.5 times as fast."""
-    room = np.empty(values.size + _LINE_BYTES, np.float32)
-    copy = room[-room.ctypes.data % _LINE_BYTES // room.itemsize :][: values.size]
-    copy[:] = values.ravel()
-    return copy.reshape(values.shape)
-
-
 @dataclass(frozen=True)
 class Blocks:
     """Each block of 64 columns is a product of some rows of ``encoder`` and as many of ``curves``.
@@ -109,11 +101,9 @@ class Blocks:
     def of(cls, matrix: np.ndarray) -> "Blocks":
         padded = np.pad(matrix.astype(float), ((0, 0), (0, -matrix.shape[1] % _WIDTH)))
         mixtures, curves = zip(*map(_factors, np.hsplit(padded, padded.shape[1] // _WIDTH)))
-        return cls(
-            np.hstack(mixtures, dtype=np.float32).T.copy(),
-            _aligned(np.vstack(curves)),
-            np.cumsum([len(block) for block in curves]),
-        )
+        ends = np.cumsum([len(block) for block in curves])
+        stacked = np.concatenate(curves, out=aligned(ends[-1], _WIDTH, np.float32))
+        return cls(np.hstack(mixtures, dtype=np.float32).T.copy(), stacked, ends)
 
     def apply(self, rows: np.ndarray, centre: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """``scales[:, None] * (centre + rows @ matrix)``, all in single precision."""
