@@ -51,20 +51,23 @@ def departures(
     """
     count, inverse_step = len(ln_nodes), 1 / (ln_k[1:] - ln_k[:-1])
     result = np.empty((len(stretch), count), np.float32)
-    x, fraction, sampled = np.empty(count), np.empty(count), np.empty(count + 2)
+    fraction, sampled = np.empty(count), np.empty(count + 2)
+    uppers = np.append(ln_k[1:-1], np.inf)  # So that rounding cannot run a search off the end.
     for row in range(len(stretch)):
-        below, values = np.uint64(0), factor[row]
-        # Only the middle loop has to go node by node. The other two compile to SIMD.
-        for node in range(count):
-            x[node] = min(max(ln_nodes[node] - stretch[row], ln_k[0]), ln_k[-1])
-        for node in range(count):
-            here = x[node]
-            while ln_k[below + _ONE] < here:
+        below, values, shift = np.uint64(0), factor[row], stretch[row]
+        first = np.searchsorted(ln_nodes, ln_k[0] + shift)
+        last = np.searchsorted(ln_nodes, ln_k[-1] + shift)
+        # Beyond its ends the table is level.
+        fraction[:], sampled[: first + 1], sampled[last + 1 :] = 0, values[0], values[-1]
+        # This loop has to go node by node. The next is apart, so that it compiles to SIMD.
+        for node in range(np.uint64(first), np.uint64(last)):
+            here = ln_nodes[node] - shift
+            while uppers[below] < here:
                 below += _ONE
             fraction[node] = share = (here - ln_k[below]) * inverse_step[below]
-            sampled[node + 1] = values[below] + share * (values[below + _ONE] - values[below])
+            sampled[node + _ONE] = values[below] + share * (values[below + _ONE] - values[below])
         sampled[0], sampled[-1] = sampled[1], sampled[-2]
-        slope, ln_pivot = tilt[row] / 64, stretch[row] + np.log(PIVOT)
+        slope, ln_pivot = tilt[row] / 64, shift + np.log(PIVOT)
         for node in range(count):
             # The power law's 64th root is so near one that a series gives it, far faster than exp.
             e = slope * (ln_nodes[node] - ln_pivot)
