@@ -22,12 +22,13 @@ PARTS = ("likelihood", "posterior", "fisher", "inflation", "vsa", "fits", "width
 
 def peers_python() -> Path:
     python, ready = ENVIRONMENT / "bin" / "python", ENVIRONMENT / ".ready"
-    if not ready.exists():
+    pins, peers = HERE.parent / "requirements.txt", HERE / "requirements.txt"
+    wanted = pins.read_text() + peers.read_text()
+    if not ready.exists() or ready.read_text() != wanted:
         venv.create(ENVIRONMENT, with_pip=True)
-        pins, peers = HERE.parent / "requirements.txt", HERE / "requirements.txt"
         install = ["-m", "pip", "install", "-q", "-c", pins, "-r", peers]
         subprocess.run([python, *install, "-e", f"{HERE.parent}[book]"], check=True)
-        ready.touch()
+        ready.write_text(wanted)
     return python
 
 
