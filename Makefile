@@ -45,7 +45,7 @@ lab: _build/lab/index.html $(BIN)/jupyter-lab  ## open your own copies of the ch
 edit: $(READY) $(BIN)/jupyter-lab  ## open the chapters' source, with its markup, in JupyterLab
 	$(BIN)/jupyter-lab chapters
 
-_build/lab/index.html: $(READY) _config.yml _toc.yml \
+_build/lab/index.html: $(READY) _toc.yml \
 		$(wildcard chapters/*.* chapters/*/*.ipynb docs/*.* cmbnb/book/*.py)
 	$(BIN)/cmbnb book --out _build/lab --no-execute
 
@@ -57,14 +57,14 @@ notebook-diffs: $(READY)  ## make git compare and merge this clone's notebooks c
 	git config diff.jupyternotebook.command '"$(abspath $(BIN))/git-nbdiffdriver" diff'
 	git config merge.jupyternotebook.driver '"$(abspath $(BIN))/git-nbmergedriver" merge %O %A %B %L %P'
 
-pin:  ## remake requirements.txt from pyproject.toml; needs uv
-	uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
+pin:  ## pin the latest releases that pyproject.toml allows; needs uv
+	uv pip compile -q pyproject.toml --extra dev --universal --upgrade \
 		--no-annotate --custom-compile-command 'make pin' -o requirements.txt
 
 # The stamp is a copy, so that a checkout which only touches the pins needs no network.
 $(READY): requirements.txt
-	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' || \
-		{ echo "cmbnb needs Python 3.11 to 3.14: make PYTHON=/path/to/python3.14" >&2; exit 2; }
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] != (3, 14))' || \
+		{ echo "the pinned wheels need Python 3.14: make PYTHON=/path/to/python3.14" >&2; exit 2; }
 	@$(PYTHON) -c 'import sys, platform as p; sys.exit(\
 		p.system() != "Linux" and (p.system(), p.machine()) != ("Darwin", "arm64"))' || \
 		{ echo "the pinned wheels need Linux or an arm64 Python on macOS: on Windows use WSL," \

@@ -4,8 +4,6 @@ Spectra are D_l = l(l+1) C_l / 2 pi in uK^2, in rows TT, TE, EE. Wavenumbers are
 CAMB is imported on first use, so that the plain parameter classes load quickly.
 """
 
-from __future__ import annotations
-
 import sys
 import threading
 from collections.abc import Callable
@@ -18,7 +16,7 @@ from cmbnb import cache, resolution
 from cmbnb.errors import CmbnbError
 from cmbnb.progress import progress
 
-Power = Callable[[np.ndarray], np.ndarray]
+type Power = Callable[[np.ndarray], np.ndarray]
 """The dimensionless curvature spectrum P(k), about 2e-9, as a function of k in 1/Mpc."""
 
 PIVOT = 0.05

@@ -6,14 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from typing import TypeVar
 
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from cmbnb.progress import progress
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def thread_settings(count: int) -> dict[str, str]:
@@ -21,7 +17,9 @@ def thread_settings(count: int) -> dict[str, str]:
     return {f"{library}_NUM_THREADS": str(count) for library in ("OMP", "OPENBLAS", "MKL")}
 
 
-def _on_one_thread(function: Callable[[Item], Result], caller: int, item: Item) -> Result:
+def _on_one_thread[Item, Result](
+    function: Callable[[Item], Result], caller: int, item: Item
+) -> Result:
     if os.getpid() != caller:
         # For libraries that the task has yet to load, which threadpoolctl cannot reach.
         os.environ.update(thread_settings(1))
@@ -31,7 +29,9 @@ def _on_one_thread(function: Callable[[Item], Result], caller: int, item: Item) 
         return function(item)
 
 
-def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def in_threads[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     """Yield ``function(item)`` in order, from as many threads as BLAS may use, each with one.
 
     For NumPy work of which matrix products are only a part, so that BLAS alone would idle.
@@ -46,10 +46,10 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Ite
 
 def cores() -> int:
     """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
-def run_all(
+def run_all[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     *,

@@ -52,7 +52,7 @@ class Mixture:
 
         return emcee.moves.MHMove(propose)
 
-    def scaled(self, factor: float) -> "Mixture":
+    def scaled(self, factor: float) -> Mixture:
         """The same with every variance multiplied by ``factor``."""
         return Mixture(self.means, factor * self.covariances)
 

@@ -12,7 +12,7 @@ from cmbnb.formatting import Brief
 from cmbnb.progress import progress
 from cmbnb.proposals import Mixture, fit_mixture
 
-LogProbability = Callable[[np.ndarray], np.ndarray]
+type LogProbability = Callable[[np.ndarray], np.ndarray]
 
 MIN_AUTOCORRELATION_TIMES = 50
 MIN_EFFECTIVE_SAMPLES = 2000

@@ -16,23 +16,18 @@ jobs:
       # With these, each page links to the repository and opens in Binder.
       CMBNB_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
       CMBNB_COMMIT: ${{ github.sha }}
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ["3.11", "3.14"]
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
           cache: pip
       - uses: actions/cache@v6
         with:
           path: _build/test-cache/data
           key: data-${{ hashFiles('data/registry.txt') }}
       - run: .ci/run
-      - if: matrix.python == '3.11'
-        uses: actions/upload-pages-artifact@v5
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: _build/html
 

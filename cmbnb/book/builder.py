@@ -21,8 +21,7 @@ from cmbnb.storage import is_vacant, output_folder, project_root, scratch_beside
 
 _MANIFEST = ".cmbnb-book-v1"
 # Sphinx makes millions of small objects, and would spend a fifth of its time collecting them.
-_RENDER = "import gc; gc.set_threshold(500_000); from jupyter_book.cli.main import main; main()"
-_JUPYTER_BOOK = [sys.executable, "-c", _RENDER]
+_RENDER = "import gc; gc.set_threshold(500_000); import sphinx.__main__"
 
 
 def refresh(names: Sequence[str] = (), *, say: Say = print) -> None:
@@ -34,10 +33,11 @@ def refresh(names: Sequence[str] = (), *, say: Say = print) -> None:
 
 @progress("Rendering")
 def _render(source: Path, builder: str, say: Say) -> None:
-    flags = ["--builder", builder, "--all", "-W", "--keep-going", "-n", "-q"]
-    run = subprocess.run(
-        [*_JUPYTER_BOOK, "build", str(source), *flags], capture_output=True, text=True
-    )
+    folders = [source, source / "_build" / builder, "--conf-dir", source / "docs"]
+    flags = ["--builder", builder, "--fresh-env", "--fail-on-warning", "--nitpicky", "--quiet"]
+    flags += ["--doctree-dir", str(source / "_build" / "doctrees")]
+    command = [sys.executable, "-c", _RENDER, *map(str, folders), *flags]
+    run = subprocess.run(command, capture_output=True, text=True)
     if run.returncode:
         report = re.sub(r"\x1b\[[\d;]*m", "", run.stderr).replace(f"{source}{os.sep}", "")
         problems = re.findall(r"^.*(?:WARNING|ERROR|CRITICAL).*$", report, flags=re.MULTILINE)
@@ -121,8 +121,7 @@ def build(
         source = Path(temporary).resolve()
         for folder in "chapters", "docs", "data":
             shutil.copytree(root / folder, source / folder, copy_function=shutil.copyfile)
-        for file in "_config.yml", "_toc.yml":
-            shutil.copyfile(root / file, source / file)
+        shutil.copyfile(root / "_toc.yml", source / "_toc.yml")
         kept = execution.execute(source, chapters(source), say) if execute else []
         say("Rendering")
         _render(source, "html", say)

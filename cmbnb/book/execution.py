@@ -30,7 +30,7 @@ from cmbnb.parallel import cores, thread_settings
 from cmbnb.progress import Task, progress
 from cmbnb.storage import output_file
 
-Say = Callable[[str], object]
+type Say = Callable[[str], object]
 
 # A third would take the build past 4 GB.
 _MOST_AT_ONCE = 2

@@ -64,7 +64,7 @@ class _Page:
 
     def _number(self, node: nodes.Element) -> str:
         if isinstance(node, nodes.math_block):
-            visitor = self.builder.docwriter.visitor
+            visitor = self.builder.create_translator(node.document, self.builder)
             return str(get_node_equation_number(visitor, node)) if node["number"] else ""
         if isinstance(node, nodes.figure):
             figures = self.builder.fignumbers.get("figure", {})

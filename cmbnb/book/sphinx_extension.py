@@ -1,4 +1,4 @@
-"""The little that the book's configuration cannot say in YAML."""
+"""The book's style of citation, and the modules that shape its pages."""
 
 from dataclasses import dataclass, field
 from typing import Any

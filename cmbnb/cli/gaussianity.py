@@ -1,7 +1,5 @@
 """``cmbnb gaussianity``: test a HEALPix temperature map for Gaussianity."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from contextlib import ExitStack

@@ -56,7 +56,7 @@ class NoiseTable(Brief):
     def __post_init__(self) -> None:
         try:
             ell, *noise = np.array(np.broadcast_arrays(self.ell, self.tt, self.ee), dtype=float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise CmbnbError("ell, tt and ee must be lists of numbers, of one length") from None
         if ell.ndim != 1 or len(ell) < 2 or not (np.diff(ell, prepend=-1) > 0).all():
             raise CmbnbError("ell must list two or more increasing multipoles")

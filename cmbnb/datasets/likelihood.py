@@ -6,8 +6,6 @@ them in three steps, so that an emulator can replace the first::
     chi2(calibrate(observe(spectra), nuisance))
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

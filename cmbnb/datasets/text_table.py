@@ -14,7 +14,7 @@ _FAILED_CELL = re.compile(r"#(DIV/0!|N/A|NAME\?|NUM!|REF!|VALUE!)")
 # Fortran exponents and typeset minus signs; quotes and semicolons part fields as spaces do.
 _SPELLINGS = str.maketrans("dD−\"';", "ee-   ")
 
-Rows = dict[int, list[str]]
+type Rows = dict[int, list[str]]
 """The fields of a table's rows, by line number."""
 
 

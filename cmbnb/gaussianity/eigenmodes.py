@@ -192,8 +192,8 @@ def _strongest(whitened: np.ndarray, power: float, cut: float) -> tuple[np.ndarr
         kept = power * mu >= cut * (1 - power * mu)
         return mu[kept], basis[:, kept]
     mu, right = np.linalg.eigh(whitened.T @ whitened)
-    kept = np.flatnonzero(power * mu >= cut * (1 - power * mu))[::-1]
-    return mu[kept], whitened @ (right[:, kept] / np.sqrt(mu[kept]))
+    best = np.flatnonzero(power * mu >= cut * (1 - power * mu))[::-1]
+    return mu[best], whitened @ (right[:, best] / np.sqrt(mu[best]))
 
 
 def conventional(eigenvalues: np.ndarray, vectors: np.ndarray) -> np.ndarray:

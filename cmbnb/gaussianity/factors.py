@@ -18,7 +18,7 @@ class Factor:
     values: np.ndarray
 
     @classmethod
-    def of(cls, matrix: np.ndarray) -> "Factor":
+    def of(cls, matrix: np.ndarray) -> Factor:
         """From the whole matrix."""
         rows = np.flatnonzero(matrix.any(axis=1))
         return cls(len(matrix), rows, matrix[rows])

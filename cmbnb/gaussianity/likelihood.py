@@ -81,7 +81,7 @@ class Grid:
         edges = _KNEE * np.sinh(self.log_step * np.arange(self.powers + 1))
         return np.diff(np.minimum(np.outer(edges, widening) / MAX_POWER, 1), axis=0)
 
-    def doubled(self) -> "Grid":
+    def doubled(self) -> Grid:
         """Return the grid with twice the resolution in both directions."""
         return replace(self, powers=2 * self.powers, alphas=2 * self.alphas + 1)
 

@@ -15,7 +15,7 @@ from cmbnb.gaussianity.likelihood import Grid, Method
 from cmbnb.parallel import run_all
 from cmbnb.progress import progress
 
-Skies = Callable[[np.random.Generator, int], np.ndarray | list[np.ndarray]]
+type Skies = Callable[[np.random.Generator, int], np.ndarray | list[np.ndarray]]
 """Draws a number of skies, as data of shape (skies, blocks, n) or a list of each band's xi."""
 
 _BATCH = 500

@@ -98,7 +98,7 @@ class Blocks:
     ends: np.ndarray
 
     @classmethod
-    def of(cls, matrix: np.ndarray) -> "Blocks":
+    def of(cls, matrix: np.ndarray) -> Blocks:
         padded = np.pad(matrix.astype(float), ((0, 0), (0, -matrix.shape[1] % _WIDTH)))
         mixtures, curves = zip(*map(_factors, np.hsplit(padded, padded.shape[1] // _WIDTH)))
         ends = np.cumsum([len(block) for block in curves])

@@ -84,12 +84,12 @@ class Domain:
     small_scales: bool = False
 
     @classmethod
-    def of(cls, box: np.ndarray, **options: Any) -> "Domain":
+    def of(cls, box: np.ndarray, **options: Any) -> Domain:
         """The domain of a box of shape (2, 6). The options are the other fields."""
         low, high = box.tolist()
         return cls(tuple(low), tuple(high), **options)
 
-    def with_box(self, box: np.ndarray) -> "Domain":
+    def with_box(self, box: np.ndarray) -> Domain:
         """The same training in another box."""
         low, high = box.tolist()
         return replace(self, low=tuple(low), high=tuple(high))

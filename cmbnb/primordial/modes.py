@@ -25,14 +25,14 @@ class Modes(Brief):
     errors: np.ndarray
 
     @classmethod
-    def none(cls) -> "Modes":
+    def none(cls) -> Modes:
         """No modes at all, for a fit of the power law alone."""
         return cls(grids.LEACH_NODES, np.empty((0, len(grids.LEACH_NODES))), np.empty(0))
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def first(self, count: int) -> "Modes":
+    def first(self, count: int) -> Modes:
         """The ``count`` best-measured modes."""
         if not 0 <= count <= len(self):
             raise CmbnbError(f"asked for {count} modes, but there are {len(self)}; ask for fewer")

@@ -1,7 +1,5 @@
 """The posterior of the cosmology, the baseline spectrum and the mode amplitudes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol

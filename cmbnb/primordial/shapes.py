@@ -23,7 +23,7 @@ class Ansatz:
     values: np.ndarray
 
     @classmethod
-    def of(cls, modes: Modes) -> "Ansatz":
+    def of(cls, modes: Modes) -> Ansatz:
         k, values = grids.padded(modes.k), np.pad(modes.values, ((0, 0), (1, 1)))
         if np.diff(np.log(k)).min() < _FINEST_STEP:
             # The emulator would miss a sharp edge, so it gets the closest fit on its nodes.

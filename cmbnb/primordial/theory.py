@@ -10,7 +10,7 @@ from cmbnb.datasets.likelihood import Likelihood
 from cmbnb.primordial import kernels
 from cmbnb.primordial.parameters import cosmology_at, power_at
 
-Fiducial = tuple[Cosmology, PowerLaw]
+type Fiducial = tuple[Cosmology, PowerLaw]
 """A model about which to expand."""
 
 
@@ -27,7 +27,7 @@ class Theory:
     power: PowerLaw
 
     @classmethod
-    def covering(cls, lmax: int, *, lensed: bool, about: Fiducial) -> "Theory":
+    def covering(cls, lmax: int, *, lensed: bool, about: Fiducial) -> Theory:
         """A theory that reaches ``lmax``, rounded up so that data sets share their CAMB runs."""
         rounded = -(-lmax // 100) * 100
         needed = rounded + 100 if lensed else rounded

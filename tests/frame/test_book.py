@@ -41,7 +41,7 @@ def root(tmp_path, monkeypatch):
     root = tmp_path / "source"
     shutil.copytree(PROJECT / "docs/_static", root / "docs/_static")
     shutil.copy(PROJECT / "docs/references.bib", root / "docs")
-    shutil.copy(PROJECT / "_config.yml", root)
+    shutil.copy(PROJECT / "docs/conf.py", root / "docs")
     (root / "data").mkdir()
     (root / "chapters").mkdir()
     (root / "chapters/index.md").write_text("# Front")

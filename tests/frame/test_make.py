@@ -10,12 +10,12 @@ from cmbnb.storage import project_root
 @pytest.mark.parametrize(
     ("version", "system", "machine", "refusal"),
     [
-        ((3, 11, 0), "Linux", "x86_64", ""),
+        ((3, 14, 0), "Linux", "x86_64", ""),
         ((3, 14, 9), "Darwin", "arm64", ""),
-        ((3, 10, 9), "Linux", "x86_64", "Python 3.11 to 3.14"),
-        ((3, 15, 0), "Linux", "aarch64", "Python 3.11 to 3.14"),
-        ((3, 12, 0), "Darwin", "x86_64", "Intel Mac"),
-        ((3, 12, 0), "Windows", "AMD64", "WSL"),
+        ((3, 13, 9), "Linux", "x86_64", "Python 3.14"),
+        ((3, 15, 0), "Linux", "aarch64", "Python 3.14"),
+        ((3, 14, 0), "Darwin", "x86_64", "Intel Mac"),
+        ((3, 14, 0), "Windows", "AMD64", "WSL"),
     ],
 )
 def test_make_refuses_a_python_without_wheels(tmp_path, version, system, machine, refusal):

@@ -90,7 +90,7 @@ import cmbnb.claims, cmbnb.gaussianity, cmbnb.interactive as drawn, cmbnb.storag
 from cmbnb.book.execution import chapters
 assert cmbnb.gaussianity.analyse and cmbnb.claims.entries_by_id()
 assert "<script>" in drawn.slider_html([], [], description="")
-print(root := cmbnb.storage.project_root(), len(chapters(root)), (root / "_config.yml").exists())
+print(root := cmbnb.storage.project_root(), len(chapters(root)), (root / "docs/conf.py").exists())
 """
     count = len(chapters(project_root()))
     assert python("-c", code).split() == [str(folder / "site/cmbnb/_book"), str(count), "True"]

@@ -1,7 +1,5 @@
 """A map's result as a summary, as a folder and in words."""
 
-from __future__ import annotations
-
 import json
 from importlib.metadata import version
 from pathlib import Path

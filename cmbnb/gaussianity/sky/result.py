@@ -1,7 +1,5 @@
 """What the test finds in a map."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path

@@ -1,12 +1,10 @@
 """Compare a model with the data: sample it, score it, and refuse it if the score is in doubt."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -28,7 +26,7 @@ from cmbnb.progress import progress
 if TYPE_CHECKING:
     from cmbnb.primordial.fisher import Sensitivity
 
-Onto: TypeAlias = "str | Path | CompressedLikelihood | AmplitudeLikelihood | Sensitivity"
+type Onto = str | Path | CompressedLikelihood | AmplitudeLikelihood | Sensitivity
 """What a model can be tested against."""
 
 

@@ -19,7 +19,7 @@ class Held:
     @classmethod
     def checked(
         cls, keep: str | Sequence[str] | None, cosmology: Mapping[str, float] | None, predicts: bool
-    ) -> "Held":
+    ) -> Held:
         """From a user's arguments. By default a model that ``predicts`` its tilt keeps it."""
         names = ("ns",) * predicts if keep is None else [keep] if isinstance(keep, str) else keep
         if not set(names) <= set(AXES[POWER_LAW]):
@@ -33,7 +33,7 @@ class Held:
         return cls(tuple(name for name in AXES if name in names), dict(cosmology or {}))
 
     @property
-    def as_given(self) -> "Held":
+    def as_given(self) -> Held:
         """The same, with both the amplitude and the tilt kept."""
         return Held(tuple(AXES[POWER_LAW]), self.cosmology)
 

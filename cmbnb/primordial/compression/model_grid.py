@@ -45,7 +45,7 @@ class Weights:
     slide_unit: float
 
     @classmethod
-    def of(cls, measured: Measurement, tangent: Tangent, response: np.ndarray) -> "Weights":
+    def of(cls, measured: Measurement, tangent: Tangent, response: np.ndarray) -> Weights:
         k, (low, high), widths = measured.k, measured.k_range, grids.widths(measured.k)
         return cls(
             nodes=k,

@@ -76,7 +76,7 @@ def _as_numbers(values: object, name: str) -> np.ndarray:
         if np.iscomplexobj(array := np.asarray(values)):
             raise TypeError("NumPy would discard the imaginary part")
         return array if array.dtype.kind == "f" else array.astype(float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise CmbnbError(f"{name} must be an array of real numbers, with equal rows") from None
 
 
@@ -119,7 +119,7 @@ def _working_range(model: Power, k: np.ndarray) -> np.ndarray:
         try:
             with np.errstate(all="ignore"):
                 values = np.asarray(model(part), dtype=float)
-        except (ValueError, ArithmeticError):  # Such as an interpolator's, outside its table.
+        except ValueError, ArithmeticError:  # Such as an interpolator's, outside its table.
             return False
         return bool((np.isfinite(values) & (values >= 0)).all())
 

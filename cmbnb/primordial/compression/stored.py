@@ -1,7 +1,5 @@
 """A compressed likelihood, and its file."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path

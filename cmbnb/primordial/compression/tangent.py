@@ -103,7 +103,7 @@ class Tangent:
         signal, slides, low = np.split(seen, np.cumsum([len(self.response), len(self.slides)]), 1)
         return [signal, slides, low.reshape(len(seen), *self.low_base.shape)]
 
-    def with_sky(self, seen: np.ndarray, shifts: np.ndarray) -> "Tangent":
+    def with_sky(self, seen: np.ndarray, shifts: np.ndarray) -> Tangent:
         """The same Gaussian rows, for noiseless data that hold one model at these ``shifts``."""
         residual = seen[: len(self.response)] + self.linear_system[0] @ shifts
         return replace(self, residual=residual)

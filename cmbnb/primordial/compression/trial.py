@@ -28,7 +28,7 @@ from cmbnb.storage import data_file, output_folder
 
 COUNT, SEED = 100, 2718
 
-Model = dict[str, Any]
+type Model = dict[str, Any]
 """The ``family`` of a model, its ``parameters``, and the ``amplitude`` and ``ns`` under it."""
 
 # Each family's dP/P, and the range of each parameter. They are drawn evenly in the logarithm.

@@ -173,7 +173,7 @@ class Pump:
     at_rest: np.ndarray
 
     @classmethod
-    def of(cls, n: np.ndarray, left: np.ndarray, z: np.ndarray, growth: np.ndarray) -> "Pump":
+    def of(cls, n: np.ndarray, left: np.ndarray, z: np.ndarray, growth: np.ndarray) -> Pump:
         """From those at each step of the background, which is at ``n`` e-folds."""
         bounds, means, rises = _cells(n, left, *_integrals(left, z, growth))
         cells = np.column_stack([-np.diff(left[bounds]), means, rises])

@@ -11,7 +11,7 @@ from numpy.polynomial import chebyshev, polynomial
 
 from cmbnb.errors import CmbnbError, InflationError
 
-Potential = Callable[[np.ndarray], np.ndarray]
+type Potential = Callable[[np.ndarray], np.ndarray]
 """V as a function of an array of phi, both in reduced Planck units."""
 
 MAX_DISTANCE, MAX_PIECES = 500.0, 200_000

@@ -109,7 +109,7 @@ class Inflation:
         """The tensor spectrum over the scalar one, at the pivot."""
         return float(self.tensor(PIVOT) / self(PIVOT))
 
-    def scaled(self, amplitude: float) -> "Inflation":
+    def scaled(self, amplitude: float) -> Inflation:
         """The same model, with V multiplied so that P at the pivot is this ``amplitude``."""
         if not 0 < amplitude < np.inf:
             raise CmbnbError(f"`amplitude` is {amplitude}; give P at 0.05/Mpc, such as 2.1e-9")

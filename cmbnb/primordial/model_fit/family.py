@@ -1,6 +1,7 @@
 """A user's function and priors, as spectra at any point of the unit cube."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -50,7 +51,9 @@ class Family:
             raise CmbnbError(f"give priors for 1 to {MAX_PARAMETERS} parameters, by their names")
         own = [name for name in self.priors if name not in (self.roll or ())]
         try:
-            inspect.signature(self.function).bind(None, **dict.fromkeys(own))
+            # Its annotations may name types that were imported only for a type checker.
+            signature = inspect.signature(self.function, annotation_format=Format.STRING)
+            signature.bind(None, **dict.fromkeys(own))
         except TypeError as error:
             first = "k" if self.roll is None else "phi"
             raise CmbnbError(
