@@ -1,5 +1,5 @@
 # Every target first sets up .venv with the versions pinned in requirements.txt.
-PYTHON ?= python3
+PYTHON ?= python3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
@@ -67,8 +67,8 @@ $(READY): requirements.txt
 		{ echo "the pinned wheels need Python 3.14: make PYTHON=/path/to/python3.14" >&2; exit 2; }
 	@$(PYTHON) -c 'import sys, platform as p; sys.exit(\
 		p.system() != "Linux" and (p.system(), p.machine()) != ("Darwin", "arm64"))' || \
-		{ echo "the pinned wheels need Linux or an arm64 Python on macOS: on Windows use WSL," \
-			"and on an Intel Mac run pip install '.[book]'" >&2; exit 2; }
+		{ echo "the pinned wheels need Linux or an arm64 Python on macOS: on Windows use WSL;" \
+			"numba has none for an Intel Mac" >&2; exit 2; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	cmp -s $< $@ || $(BIN)/python -m pip install -q --disable-pip-version-check -r $< -e .
 	cp $< $@

@@ -152,7 +152,7 @@ class Accuracy:
 
 
 DEFAULT_ACCURACY = Accuracy()
-# At CAMB's default k sampling, C_l jitters from one l to the next by a chi^2 of 0.05 for Planck.
+# CAMB's default steps in k are all but as long as a smooth P(k) allows, and would alias a fine one.
 EVERY_ELL = Accuracy(ell=50, k=2)
 ALL_LENSES = 8
 """The accuracy of lensing that counts lenses out to k = 10/Mpc."""
@@ -187,9 +187,16 @@ class Transfer:
 
     @property
     def dlnk(self) -> np.ndarray:
-        """CAMB's own quadrature weights, which are the trapezoid rule in k, divided by k."""
+        """CAMB's own quadrature weights in k, divided by k.
+
+        They are the trapezoid rule, with its Euler-Maclaurin correction wherever the step changes
+        by no more than about a factor of two.
+        """
         steps = np.diff(self.k, prepend=self.k[0], append=self.k[-1])
-        return (steps[:-1] + steps[1:]) / (2 * self.k)
+        below, above = steps[:-1], steps[1:]
+        is_gradual = np.maximum(below, above) <= 2.05 * np.minimum(below, above)
+        change = np.pad(is_gradual * (above - below) / 12, 1)
+        return ((below + above) / 2 + change[:-2] - change[2:]) / self.k
 
 
 def evaluate_power(power: Power, k: np.ndarray) -> np.ndarray:

@@ -113,9 +113,9 @@ class Run:
     @property
     def cpu_seconds(self) -> float:
         """Roughly what it costs on one core: a part for the sources, and one for each multipole."""
-        sources, each = (1.5, 1.3e-2 * self.lmax / 2100) if self.lensed_by else (0.5, 1.5e-3)
-        multipoles = self.lmax * min(self.accuracy.ell / 50, 1)
-        return sources + each * multipoles + self.every_ell_to / 700
+        sources = self.lmax / 4000 if self.lensed_by else 0.15
+        multipoles = self.lmax * min(self.accuracy.ell / 50, 1) + self.every_ell_to
+        return sources + multipoles / 700
 
     def _compute(self) -> dict[str, np.ndarray]:
         model, lensed_by, every_ell_to = self.model, self.lensed_by, self.every_ell_to

@@ -91,7 +91,7 @@ class Fit:
 
     @property
     def signal_to_noise(self) -> float:
-        """Leach's measure of the departure: the amplitudes' means, by their full covariance."""
+        """Leach's measure of the departure, from the amplitudes' means and full covariance."""
         return signal_to_noise(self.amplitudes, self.amplitude_covariance)
 
     @cached_property

@@ -103,3 +103,12 @@ def test_gravitational_waves_are_cambs():
     theirs = camb.get_results(parameters).get_tensor_cls(300, CMB_unit="muK")
     ours = cosmology.tensor_spectra(LEACH, 2e-10, 1000)
     np.testing.assert_allclose(ours[::2, 2:301], theirs[2:, :2].T, rtol=0.01)
+
+
+@pytest.mark.parametrize("k", [1, 2, 8])
+def test_the_weights_of_the_transfer_functions_are_those_of_camb(k):
+    accuracy = cosmology.Accuracy(ell=50, k=k)
+    run = cosmology.transfer(LEACH, 300, accuracy=accuracy)
+    summed = 2 * run.ell * (run.ell + 1) * (run.temperature**2 @ (run.dlnk * LEACH_POWER(run.k)))
+    own = cosmology.spectra(LEACH, LEACH_POWER, 300, accuracy=accuracy)
+    assert summed == pytest.approx(own[0, run.ell], rel=1e-9)

@@ -176,3 +176,12 @@ def test_the_folder_holds_a_chain_figures_and_spectra_that_fit_as_claimed(tmp_pa
 def test_bad_input_is_named(model, priors, options, cause):
     with pytest.raises(CmbnbError, match=cause):
         fit_model(model, priors, **options)
+
+
+def test_a_model_may_be_annotated_with_types_that_are_not_imported():
+    def annotated(k: Wavenumbers, alpha: float):  # noqa: F821
+        return running(k, alpha)
+
+    assert family.Family(annotated, {"alpha": stats.uniform(-0.1, 0.2)}, None).function is annotated
+    with pytest.raises(CmbnbError, match="function of k and then of beta"):
+        family.Family(annotated, {"beta": stats.uniform(-0.1, 0.2)}, None)
