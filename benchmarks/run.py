@@ -27,7 +27,9 @@ def peers_python() -> Path:
     if not ready.exists() or ready.read_text() != wanted:
         venv.create(ENVIRONMENT, with_pip=True)
         install = ["-m", "pip", "install", "-q", "-c", pins, "-r", peers]
-        subprocess.run([python, *install, "-e", f"{HERE.parent}[book]"], check=True)
+        # primpy's solver, pyoscode, still calls this by the name that Python 3.13 removed.
+        env = os.environ | {"CPPFLAGS": "-DPyEval_CallObject=PyObject_CallObject"}
+        subprocess.run([python, *install, "-e", f"{HERE.parent}[book]"], check=True, env=env)
         ready.write_text(wanted)
     return python
 

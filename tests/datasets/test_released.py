@@ -57,9 +57,12 @@ def chi2(data, spectra, *nuisance):
 
 @pytest.fixture(scope="module")
 def wmap_fit():
-    """The first-year WMAP best fit, for which the check values below were computed."""
-    universe = cosmology.Cosmology(ombh2=0.024, omch2=0.116, H0=72, tau=0.166)
-    return cosmology.spectra(universe, cosmology.PowerLaw(2.5056e-9, 0.99), 3751, lensed=True)
+    """The first-year WMAP best fit, for which the check values below were computed.
+
+    It is stored, since a new CAMB can move these chi^2 by 0.1. It is CAMB 2.0.5's lensed spectra of
+    ``Cosmology(0.024, 0.116, 72, 0.166)`` and ``PowerLaw(2.5056e-9, 0.99)``.
+    """
+    return np.load(Path(__file__).with_name("wmap_fit.npy")).astype(float)
 
 
 @pytest.fixture(scope="module")

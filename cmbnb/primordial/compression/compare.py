@@ -195,7 +195,7 @@ def project(
     >>> def cut_off(k):
     ...     return 2.1e-9 * (k / 0.05) ** -0.035 * (1 - np.exp(-((k / 0.001) ** 3.35)))
     >>> print(f"{project(cut_off, 'planck2018').delta_chi2:.0f}")
-    52
+    51
     """
     if not (modes is None or (isinstance(modes, int | np.integer) and modes >= 0)):
         raise CmbnbError(f"`modes` is {modes!r}; give a whole number from 0 up")
