@@ -28,8 +28,6 @@ from cmbnb.primordial.parameters import LOG_A, NS, TAU, power_at
 from cmbnb.primordial.shapes import Ansatz, departures
 from cmbnb.primordial.theory import observe, probe_vectors, theory_for
 
-# The chi^2 that each of the three truncations may cost, on average over the trial spectra.
-_ALLOWANCE = 1e-3
 _TRIAL_SIGNAL_TO_NOISE = 6.0
 _MOST_BAND_POWERS = 1500
 
@@ -121,16 +119,25 @@ class Contraction(Brief):
         return np.exp(self.expansion(points)[0] @ self.background[:, LN_H0])
 
 
-def _above_allowance(costs: np.ndarray) -> np.ndarray:
+def _allowance(domain: Domain) -> float:
+    """The chi^2 that each of the three truncations may cost, on average over the trial spectra.
+
+    A domain above the third degree is a sharpened one, or one for weak data, whose amplitudes
+    stray far beyond those of the trials. So each further degree allows a tenth as much.
+    """
+    return 1e-3 / 10 ** max(domain.degree - 3, 0)
+
+
+def _above_allowance(costs: np.ndarray, allowance: float) -> np.ndarray:
     """The indices left once the cheapest items, up to the allowance in all, are dropped."""
     order = np.argsort(costs)
-    return np.sort(order[np.cumsum(costs[order]) > _ALLOWANCE])
+    return np.sort(order[np.cumsum(costs[order]) > allowance])
 
 
-def _main_axes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _main_axes(matrix: np.ndarray, allowance: float) -> tuple[np.ndarray, np.ndarray]:
     """The singular values and right singular vectors (columns) that the allowance keeps."""
     squares, axes = np.linalg.eigh(matrix.T @ matrix)
-    kept = _above_allowance(squares)
+    kept = _above_allowance(squares, allowance)
     return np.sqrt(squares[kept]), axes[:, kept]
 
 
@@ -171,7 +178,7 @@ def _main_shapes(
     trials = np.vstack([_trial_shapes(emulator, modes, probes, rng) for modes in families])
     trials /= np.sqrt(len(trials))
     images = probes @ trials.T
-    sizes, axes = _main_axes(images)
+    sizes, axes = _main_axes(images, _allowance(emulator.domain))
     return probes.T @ (images @ axes / sizes), trials.T @ axes / sizes, sizes
 
 
@@ -185,17 +192,18 @@ def _main_features(
     coefficients = np.tensordot(emulator.solver, runs, 1).transpose(0, 2, 1)
     typical = np.broadcast_to(np.r_[sizes, 1.0], coefficients.shape[:2]).ravel()
     spectra = coefficients.reshape(-1, len(metric))
-    kept = _above_allowance(typical**2 * np.sum((spectra @ metric) ** 2, axis=1))
+    costs = typical**2 * np.sum((spectra @ metric) ** 2, axis=1)
+    kept = _above_allowance(costs, _allowance(emulator.domain))
     pairs = np.array(np.unravel_index(kept, coefficients.shape[:2]), dtype=np.uint16)
     return pairs, spectra[kept], typical[kept, None]
 
 
 def _main_patterns(
-    spectra: np.ndarray, typical: np.ndarray, metric: np.ndarray
+    spectra: np.ndarray, typical: np.ndarray, metric: np.ndarray, allowance: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The third: the features' spectra as a mixer times a few patterns, and the sizes of those."""
     visible = spectra @ metric
-    sizes, axes = _main_axes(typical * visible)
+    sizes, axes = _main_axes(typical * visible, allowance)
     mixer = visible @ axes
     return mixer, (typical**2 * mixer / sizes**2).T @ spectra, sizes
 
@@ -207,7 +215,7 @@ def contract(emulator: Emulator, likelihood: Likelihood, families: Sequence[Mode
     metric = _data_metric(emulator, likelihood, to_data)
     encoder, decoder, sizes = _main_shapes(emulator, families, metric)
     pairs, spectra, typical = _main_features(emulator, decoder, sizes, metric)
-    mixer, patterns, sizes = _main_patterns(spectra, typical, metric)
+    mixer, patterns, sizes = _main_patterns(spectra, typical, metric, _allowance(domain))
 
     middle = domain.box.mean(axis=0)
     shape = (emulator.nodes_at(middle) / PIVOT) ** (middle[NS] - 1)
@@ -217,7 +225,7 @@ def contract(emulator: Emulator, likelihood: Likelihood, families: Sequence[Mode
     if len(centre) > _MOST_BAND_POWERS:
         scale = np.exp(middle[LOG_A] - 2 * middle[TAU])
         sizes, whiten = scale * sizes[:, None], partial(likelihood.whiten, at=scale * centre)
-        patterns = blocks.simplified(sizes * patterns, whiten, _ALLOWANCE / 10) / sizes
+        patterns = blocks.simplified(sizes * patterns, whiten, _allowance(domain) / 10) / sizes
     return Contraction(
         domain=domain,
         ln_nodes=np.log(emulator.nodes),

@@ -29,7 +29,7 @@ from cmbnb.primordial.contraction import trained_for
 from cmbnb.primordial.kernels import FINE_ELL
 from cmbnb.primordial.parameters import NS
 from cmbnb.primordial.posterior import Posterior
-from cmbnb.primordial.theory import theory_for
+from cmbnb.primordial.theory import observed, theory_for
 
 pytestmark = pytest.mark.slow
 
@@ -288,3 +288,24 @@ def test_bad_requests_get_one_line_and_leave_nothing(
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_wide_contraction_holds_in_the_second_lobe_of_weak_data(fit_of_2005):
+    """There the amplitudes are large and cancel, and the truncations matter most."""
+    alone, domain = datasets.load("wmap1"), fit_of_2005.domain
+    theory, modes = theory_for(alone), fisher.sensitivity(alone).modes().first(16)
+    trained = emulator.train(theory, domain)
+    posterior = Posterior(alone, trained_for(alone, domain, modes), modes)
+    # The best amplitudes for a cosmology in that lobe, by linear least squares.
+    start = posterior.peak().values.copy()
+    start[:4], start[posterior.amplitudes] = (0.016, 0.06, 1.012, 0.1), 0
+    steps = np.eye(len(start))[[4, *range(len(start))[posterior.amplitudes]]] * 0.01
+    model, *moved = posterior.vectors(start + np.vstack([0 * start, steps]))
+    slopes = alone.whiten(moved - model, model)
+    best = start + np.linalg.lstsq(slopes.T, alone.residual(model))[0] @ steps
+
+    (point,), (amplitudes,) = posterior.split(best[None])
+    power = checks.with_modes(theory.model_at(point)[1], modes, amplitudes)
+    whole = observed(alone, trained.kernel(point).spectra(power, alone.lmax)[None])
+    assert np.abs(amplitudes / modes.errors).max() > 4
+    assert checks.emulator_errors(posterior, best[None], whole)[0] < 0.1  # A fit's limit.
