@@ -32,7 +32,7 @@ from cmbnb.storage import output_file
 
 type Say = Callable[[str], object]
 
-# A third would take the build past 4 GB.
+# One for each paper. More would repeat the runs of CAMB that neighbouring chapters share.
 _MOST_AT_ONCE = 2
 _QUOTING_THE_OTHERS = ("index", "ledger")
 

@@ -15,7 +15,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     parser.add_argument(
-        "--workers", metavar="N", type=int, default=1, help="processes, of up to 5 GB (default: 1)"
+        "--workers", metavar="N", type=int, default=1, help="processes, of up to 2 GB (default: 1)"
     )
 
 
