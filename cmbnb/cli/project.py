@@ -21,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--exact",
         action="store_true",
-        help="run CAMB and refit the full likelihood, which needs the data and up to a minute",
+        help="run CAMB and refit the full likelihood, which needs the data and about ten seconds",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with every amplitude")
 

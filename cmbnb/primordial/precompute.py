@@ -81,7 +81,7 @@ def precompute(
     """
     likelihood = datasets.load(data)
     if not likelihood.lensed:
-        raise CmbnbError(f"{likelihood.name} needs no products: its emulator trains in a minute")
+        raise CmbnbError(f"{likelihood.name} needs no products: its emulator trains quickly")
     with output_folder(out) as folder:
         domain = domains.shipped_domain(likelihood.name)
         emulator = train(theory_for(likelihood), domain, executor=executor)

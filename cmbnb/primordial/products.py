@@ -1,4 +1,4 @@
-"""Lensed emulators take minutes to train, so their contractions ship with the project."""
+"""Lensed emulators take a minute or more to train, so their contractions ship with the project."""
 
 import json
 from dataclasses import dataclass, fields

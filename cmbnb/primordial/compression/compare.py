@@ -179,8 +179,8 @@ def project(
     cosmology
         Values of any of ``ombh2``, ``omch2``, ``theta`` and ``tau``, which are then not refitted.
     exact
-        Run CAMB with each model and refit the full likelihood, which needs the data and takes up
-        to a minute. For a fit of a likelihood of your own, give that likelihood here.
+        Run CAMB with each model and refit the full likelihood, which needs the data and takes
+        about ten seconds. For a fit of a likelihood of your own, give that likelihood here.
     modes
         Return the amplitudes of only this many modes. All of Planck's take 1.3 kB a model.
 
