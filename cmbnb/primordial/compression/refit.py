@@ -1,8 +1,8 @@
 """Fit the cosmology and a power law under any P(k), with CAMB and the full likelihood.
 
-An accurate run of CAMB takes about a second, and a fit needs dozens. So one accurate run, the *anchor*,
-gives the spectra, and quick rough ones, the *sketches*, say how they change with the parameters.
-A fit that ends far from its anchor gets a new one.
+An accurate run of CAMB takes about a second, and a fit needs dozens. So one accurate run, the
+*anchor*, gives the spectra, and quick rough ones, the *sketches*, say how they change with the
+parameters. A fit that ends far from its anchor gets a new one.
 """
 
 from collections.abc import Callable
