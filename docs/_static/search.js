@@ -108,7 +108,7 @@
 
   Search.query = (query) => {
     const phrase = stems(query);
-    const telling = words(query).filter((word) => !stopwords.includes(word)).map(stem);
+    const telling = words(query).filter((word) => !stopwords.has(word)).map(stem);
     const keys = telling.length ? telling : phrase;
     const found = Search.performTermsSearch(new Set(keys.map(term)), new Set())
       .map(([place]) => ({ place, points: score(passages[place], phrase, keys) }))
