@@ -83,6 +83,8 @@ latex_elements = {
 % The bibliography's page has its own heading.
 \renewenvironment{sphinxthebibliography}[1]
   {\renewcommand{\chapter}[2]{}\begin{thebibliography}{#1}}{\end{thebibliography}}
+% The narrowest column of a table holds a name in code, which cannot be hyphenated.
+\setlength{\tymin}{70pt}
 % Subscript letters that FreeSerif lacks
 \usepackage{newunicodechar}
 \newunicodechar{ₖ}{\textsubscript{k}}

@@ -23,8 +23,8 @@ def test_the_command_scores_a_bump_that_makes_black_holes(tmp_path, capsys):
     assert "--exact" in capsys.readouterr().err
     assert main([*arguments, "--exact"]) == 0
     result = json.loads(capsys.readouterr().out)
-    # From a separate program, with CAMB's non-linear lensing and a linear refit.
-    assert result["delta_chi2"] == pytest.approx(90, rel=0.1)
+    # From a separate Gauss-Newton refit that called CAMB 2.1 directly, at twice its accuracy.
+    assert result["delta_chi2"] == pytest.approx(99.5, rel=0.03)
     assert result["delta_chi2_as_given"] > result["delta_chi2"]
 
 
