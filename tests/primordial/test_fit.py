@@ -25,9 +25,9 @@ from cmbnb.primordial import (
     refinement,
     straightening,
 )
-from cmbnb.primordial.contraction import trained_for
+from cmbnb.primordial.contraction import contract, trained_for
 from cmbnb.primordial.kernels import FINE_ELL
-from cmbnb.primordial.parameters import NS
+from cmbnb.primordial.parameters import BACKGROUND, LOG_A, NS
 from cmbnb.primordial.posterior import Posterior
 from cmbnb.primordial.theory import observed, theory_for
 
@@ -295,11 +295,11 @@ def test_a_wide_contraction_holds_in_the_second_lobe_of_weak_data(fit_of_2005):
     alone, domain = datasets.load("wmap1"), fit_of_2005.domain
     theory, modes = theory_for(alone), fisher.sensitivity(alone).modes().first(16)
     trained = emulator.train(theory, domain)
-    posterior = Posterior(alone, trained_for(alone, domain, modes), modes)
+    posterior = Posterior(alone, contract(trained, alone, [modes]), modes)
     # The best amplitudes for a cosmology in that lobe, by linear least squares.
     start = posterior.peak().values.copy()
-    start[:4], start[posterior.amplitudes] = (0.016, 0.06, 1.012, 0.1), 0
-    steps = np.eye(len(start))[[4, *range(len(start))[posterior.amplitudes]]] * 0.01
+    start[BACKGROUND], start[posterior.amplitudes] = (0.016, 0.06, 1.012, 0.1), 0
+    steps = np.eye(len(start))[[LOG_A, *range(len(start))[posterior.amplitudes]]] * 0.01
     model, *moved = posterior.vectors(start + np.vstack([0 * start, steps]))
     slopes = alone.whiten(moved - model, model)
     best = start + np.linalg.lstsq(slopes.T, alone.residual(model))[0] @ steps
